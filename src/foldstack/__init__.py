@@ -1,0 +1,31 @@
+"""Base models over shared folds, and a stack over their saved predictions."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `--help` and `status` import no data library.
+_HOMES = {
+    "InputError": "core.errors",
+    "Split": "competition.folds",
+    "SplitKind": "competition.folds",
+    "View": "features.views",
+    "load_competition": "competition.loading",
+    "load_predictions": "commands.predictions",
+    "make_folds": "commands.folds",
+    "predict": "commands.predict",
+    "read_input": "competition.loading",
+    "run": "commands.run",
+    "save_predictions": "commands.predictions",
+    "stack": "commands.stack",
+    "train": "commands.train",
+    "tune": "commands.tune",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'foldstack' has no attribute {name!r}")
+    return getattr(import_module(f"foldstack.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from foldstack.commands.cli import main
+
+main()

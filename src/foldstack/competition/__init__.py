@@ -1,0 +1,1 @@
+"""What the competition is: its settings, target, folds and submission."""

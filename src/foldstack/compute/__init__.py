@@ -1,0 +1,1 @@
+"""Where jobs run: this machine's cores, or a Dask cluster."""

@@ -1,0 +1,37 @@
+"""Exceptions for the user's mistakes. Ours are asserts."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A file, setting or option is wrong. The message names the place and the fix."""
+
+
+class Unsuited(Exception):
+    """A model bows out of this data. The message gives the reason."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing when no known word is close."""
+    by_lowercase = {name.lower(): name for name in known}
+    close = get_close_matches(word.lower(), by_lowercase, n=1)
+    return f" Did you mean {by_lowercase[close[0]]!r}?" if close else ""
+
+
+@contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """Turn what is not a bug into one message and an exit status."""
+    try:
+        yield
+    except InputError as mistake:
+        print(f"error: {mistake}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except OSError as fault:
+        print(f"error: {fault}. Finished work is saved; mend this and run again.", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        print("\nStopped. Finished work is saved; run again to resume.", file=sys.stderr)
+        raise SystemExit(130) from None

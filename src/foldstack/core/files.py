@@ -1,0 +1,78 @@
+"""Atomic writes, digests, locks and versioned records."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from foldstack.core.errors import InputError
+
+FORMAT = 1  # of everything stored; raise it together with a migration
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    text = json.dumps(record | {"format": FORMAT}, indent=1, ensure_ascii=False, default=_plain)
+    write_bytes(path, f"{text}\n".encode())
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as fault:
+        raise InputError(f"{path} is not valid JSON ({fault}). Mend it or delete it.") from None
+    if not isinstance(record, dict):
+        raise InputError(f"{path} is not a foldstack record. Mend it or delete it.")
+    if record.get("format", FORMAT) > FORMAT:
+        raise InputError(f"{path} was written by a newer foldstack. Upgrade to read it.")
+    return record
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable key for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_plain).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """Changes whenever the file may have, without reading it."""
+    status = path.stat()
+    return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Exclude other processes. The system frees the lock if this one dies."""
+    import fcntl
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,86 @@
+"""Every path inside a competition's folder, defined once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries a copy of the project's own files under template/; a checkout has them in place.
+TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent.parent
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+
+    @property
+    def settings(self) -> Path:
+        return self.root / "competition.toml"
+
+    @property
+    def input(self) -> Path:
+        return self.root / "input"
+
+    @property
+    def src(self) -> Path:
+        return self.root / "src"
+
+    @property
+    def oof(self) -> Path:
+        return self.root / "oof"
+
+    @property
+    def folds(self) -> Path:
+        return self.oof / "folds.csv"
+
+    @property
+    def plan(self) -> Path:
+        """What the clock decided in runs with a budget."""
+        return self.oof / "plan.json"
+
+    @property
+    def history(self) -> Path:
+        """Results that an edit superseded."""
+        return self.oof / ".history"
+
+    @property
+    def unfinished(self) -> Path:
+        """Folds and trials that a rerun resumes from."""
+        return self.oof / ".unfinished"
+
+    @property
+    def fitted_features(self) -> Path:
+        """What kept models need in order to read new rows."""
+        return self.oof / ".features"
+
+    @property
+    def cache(self) -> Path:
+        """Safe to delete at any time between runs."""
+        return self.oof / ".cache"
+
+    @property
+    def submissions(self) -> Path:
+        return self.root / "submissions"
+
+    @property
+    def submission(self) -> Path:
+        return self.submissions / "submission.csv"
+
+    @property
+    def submission_record(self) -> Path:
+        return self.submissions / "submission.json"
+
+    @property
+    def fitted_stack(self) -> Path:
+        return self.submissions / "stack.bin"
+
+    @property
+    def earlier_submissions(self) -> Path:
+        return self.submissions / "history"
+
+    @property
+    def leaderboard(self) -> Path:
+        return self.submissions / "leaderboard.json"
+
+    @property
+    def report(self) -> Path:
+        return self.submissions / "report.html"

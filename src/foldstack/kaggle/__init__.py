@@ -1,0 +1,1 @@
+"""The round trip to Kaggle, through its official command line."""

@@ -1,0 +1,1 @@
+"""Read-only views of what is on disk: status, the report and MLflow."""

@@ -1,0 +1,1 @@
+"""Targets, metrics and decision rules."""

@@ -1,0 +1,1 @@
+"""Saved predictions: the only seam between base models and the stack."""

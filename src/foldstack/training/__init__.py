@@ -1,0 +1,1 @@
+"""The CV loop, and what decides which models go through it."""
