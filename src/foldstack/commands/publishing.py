@@ -1,0 +1,76 @@
+"""Showing what a command left on disk: the MLflow mirror and the report. Neither can fail the command."""
+
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from foldstack.core.console import say
+from foldstack.core.folder import Folder
+from foldstack.reporting.mirror_process import MirrorProcess
+from foldstack.reporting.mirror_state import is_behind, mirror_is_on
+
+if TYPE_CHECKING:
+    from foldstack.competition.competition import Competition
+    from foldstack.competition.folds import Folds
+
+
+class Publisher:
+    """Leaving the block without `finish` still waits for MLflow, unless an exception is on its way."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._wanted = mirror_is_on()
+        self._mirror: MirrorProcess | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
+        try:
+            if kind is None:
+                self._drain(None)
+        finally:
+            if self._mirror:
+                self._mirror.stop()
+
+    def warm_up(self) -> None:
+        """Call once it is certain that results will come: MLflow then starts up while models train."""
+        if self._wanted and not self._mirror:
+            try:
+                self._mirror = MirrorProcess(self._folder)
+            except OSError as fault:
+                self._wanted = False
+                _say_behind(str(fault))
+
+    def update(self) -> None:
+        """There may be new results on disk. Never blocks."""
+        if self._wanted and not self._mirror and is_behind(self._folder):
+            self.warm_up()
+        if self._mirror:
+            self._mirror.request()
+
+    def finish(
+        self, competition: "Competition", folds: "Folds", deadline: float | None = None, report: bool = True
+    ) -> None:
+        """`deadline` is a time.monotonic(). What does not fit is left to the next command."""
+        self.update()
+        if report:
+            try:
+                from foldstack.reporting.report import write_report
+
+                write_report(competition, folds, deadline)
+            except Exception as fault:
+                say(f"The report was not written ({fault!r}). Results are saved; `foldstack report` tries again.")
+        self._drain(deadline)
+
+    def _drain(self, deadline: float | None) -> None:
+        self.update()
+        self._wanted = False
+        if self._mirror:
+            if is_behind(self._folder) and (reason := self._mirror.drain(deadline)):
+                _say_behind(reason)
+            self._mirror.stop()
+            self._mirror = None
+
+
+def _say_behind(reason: str) -> None:
+    say(f"MLflow is behind ({reason}). Results are saved; the next command or `foldstack ui` catches it up.")

@@ -1,0 +1,80 @@
+"""Where the MLflow mirror lives, and whether the disk holds anything that it has not seen."""
+
+import os
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from foldstack.core.errors import InputError
+from foldstack.core.files import digest, read_record, stamp, write_record
+from foldstack.core.folder import Folder
+
+DATABASE = "mlflow.db"  # where a plain `mlflow ui` looks
+# MLflow reports usage and fetches a price list unless told not to.
+OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+def mlflow_is_installed() -> bool:
+    return find_spec("mlflow") is not None
+
+
+def mirror_is_on() -> bool:
+    return os.environ.get("FOLDSTACK_MLFLOW") != "0" and mlflow_is_installed()
+
+
+def own_tracking_uri() -> str | None:
+    """The competitor's choice of server or database, in place of the folder's own."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def artifacts_directory(folder: Folder) -> Path:
+    return folder.root / "mlruns"
+
+
+def model_records(folder: Folder) -> list[Path]:
+    return sorted(folder.oof.glob("[!.]*/run.json"))
+
+
+def superseded_records(folder: Folder) -> list[Path]:
+    return sorted(folder.history.glob("*/run.json"))
+
+
+def tuning_records(folder: Folder) -> list[Path]:
+    return sorted(folder.oof.glob(".tuning/[!.]*.json"))
+
+
+def submission_records(folder: Folder) -> list[Path]:
+    return sorted(folder.earlier_submissions.glob("[!.]*.json"))
+
+
+def disk_key(folder: Folder) -> str | None:
+    """Changes with any record and with the place of the mirror. None when there is nothing to log."""
+    stamps = []
+    for path in (
+        *model_records(folder),
+        *superseded_records(folder),
+        *tuning_records(folder),
+        *submission_records(folder),
+        folder.leaderboard,
+    ):
+        with suppress(FileNotFoundError):  # a run may be moving it
+            stamps.append((str(path), stamp(path)))
+    return digest(stamps, own_tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME")) if stamps else None
+
+
+def read_state(folder: Folder) -> dict[str, Any]:
+    try:
+        return read_record(artifacts_directory(folder) / ".mirror.json")
+    except (OSError, InputError):
+        return {}
+
+
+def write_state(folder: Folder, experiment: str, synced: str | None) -> None:
+    write_record(artifacts_directory(folder) / ".mirror.json", {"experiment": experiment, "synced": synced})
+
+
+def is_behind(folder: Folder) -> bool:
+    key = disk_key(folder)
+    has_store = own_tracking_uri() or (folder.root / DATABASE).exists()
+    return key is not None and (not has_store or key != read_state(folder).get("synced"))
