@@ -1,0 +1,218 @@
+"""The competitor's own metric: a function in src/, marked with `@metric`."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from foldstack.core.errors import InputError, suggestion
+from foldstack.core.files import digest, file_digest
+from foldstack.core.folder import PACKAGE, Folder
+from foldstack.core.scripts import release_own_modules, working_in
+from foldstack.scoring.decisions import Decision
+from foldstack.scoring.fitting import Objective
+from foldstack.scoring.formulas import Weights
+from foldstack.scoring.metrics import Metric, Submits, built_in
+from foldstack.scoring.target import Target, Task
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MARK = "foldstack_metric"
+STAND_IN_ROWS = 5_000  # for a confusion matrix, when the function takes no weights
+HOW_TO_MARK = (
+    'Write `from foldstack import metric` and put a line such as `@metric(like="mae")` above the function, '
+    "naming the nearest built-in metric."
+)
+
+
+def metric(like: str, greater_is_better: bool | None = None) -> Callable[[Function], Function]:
+    """Mark `function(y_true, y_pred[, sample_weight])` as a metric.
+
+    The built-in metric `like` gives it its tasks, training loss, target transform, kind of submission and,
+    unless `greater_is_better` is given, its direction.
+    """
+    if not isinstance(like, str):
+        raise InputError(f"@metric needs to know which metric this is like. {HOW_TO_MARK}")
+    if greater_is_better not in (None, True, False):
+        raise InputError(f"@metric takes greater_is_better=True or False, not {greater_is_better!r}.")
+    model = built_in(like)
+
+    def mark(function: Function) -> Function:
+        setattr(function, MARK, (model.name, greater_is_better))
+        return function
+
+    return mark
+
+
+@dataclass(frozen=True)
+class OwnMetric(Metric):
+    """Its `formula` is the competitor's function."""
+
+    sources: tuple[tuple[Path, str], ...] = ()  # with their digests; the function's file first
+    takes_weights: bool = False
+    direction_is_stated: bool = False
+    _checked: set[Target] = field(default_factory=set, compare=False)
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}:{digest([content for _, content in self.sources])}"
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(path for path, _ in self.sources)
+
+    def score(
+        self,
+        target: Target,
+        y: np.ndarray,
+        predictions: np.ndarray,
+        weights: Weights = None,
+        decision: Decision | None = None,
+    ) -> float:
+        if weights is not None and not self.takes_weights:
+            raise InputError(
+                f"{self._place} has no sample_weight parameter, but the rows have weights. "
+                "Add sample_weight=None to it, or remove `weight` from competition.toml."
+            )
+        if not self.direction_is_stated and target not in self._checked:
+            self._check_direction(target, y, weights)
+        value = self._score(target, y, (decision or self.plain_decision(target)).apply(predictions), weights)
+        if not np.isfinite(value):
+            raise InputError(f"{self._place} returned {value} for {len(y):,} rows. Make it return a finite number.")
+        return value
+
+    def _score(self, target: Target, y: np.ndarray, decided: np.ndarray, weights: Weights) -> float:
+        """Hand the function arrays as scikit-learn would: 1-D for one target, whole numbers for classes."""
+        if target.task is Task.ORDINAL:
+            decided = np.array(target.levels)[decided]
+        elif target.is_classification:
+            y = y.astype(np.intp)
+        if len(target.names) == 1:
+            y = y[:, 0]
+            if decided.shape[1] == 1 and self.submits is not Submits.TOP_K:
+                decided = decided[:, 0]
+        # Copies, since a function that clips in place would otherwise change the saved predictions.
+        given = {"sample_weight": None if weights is None else weights.copy()} if self.takes_weights else {}
+        if weights is None and self.takes_weights and _needs_weights(self.formula):
+            given["sample_weight"] = np.ones(len(y))
+        try:
+            value = self.formula(
+                y.copy(), decided.astype(np.float64 if decided.dtype.kind == "f" else np.intp), **given
+            )
+        except Exception as fault:
+            raise InputError(f"{self._place} failed{_explained(fault, self.files[0])}. Mend it.") from fault
+        if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "fiub":
+            raise InputError(f"{self._place} returned a {type(value).__name__}. Make it return one number.")
+        return float(value)
+
+    def _check_direction(self, target: Target, y: np.ndarray, weights: Weights) -> None:
+        """A borrowed direction is a guess, until right answers are seen to beat shuffled ones."""
+        right = y
+        if target.is_classification:
+            hits = y == (np.arange(len(target.classes)) if target.task is Task.MULTICLASS else 1)
+            right = 0.9 * hits + 0.1 / len(target.classes)
+        decided = self.plain_decision(target).apply(right)
+        with np.errstate(all="ignore"):
+            best = self._score(target, y, decided, weights)
+            shuffled = self._score(target, y, np.random.default_rng(0).permutation(decided), weights)
+        if np.isclose(best, shuffled, rtol=1e-9, atol=0) or np.isnan(best - shuffled):
+            return
+        if (best > shuffled) != self.greater_is_better:
+            raise InputError(
+                f"{self._place} gives {best:.4g} for right answers and {shuffled:.4g} for shuffled ones, the opposite "
+                f"direction to the metric it is like. Add greater_is_better={best > shuffled} to its @metric line."
+            )
+        self._checked.add(target)
+
+    def _of_confusion(self, target: Target) -> Objective:
+        """Fit the decision rule to the function itself, on stand-in rows that have the given confusion matrix."""
+
+        def of_one(matrix: np.ndarray) -> float:
+            cells = np.maximum(matrix, 0).ravel()
+            if self.takes_weights:
+                rows = np.flatnonzero(cells)
+            else:
+                rows = np.repeat(np.arange(len(cells)), np.rint(cells / cells.sum() * STAND_IN_ROWS).astype(np.intp))
+            truth, labels = (np.tile(part[:, None], len(target.names)) for part in np.divmod(rows, len(matrix)))
+            y = np.array(target.levels)[truth] if target.task is Task.ORDINAL else truth
+            return self._score(target, y, labels, cells[rows] if self.takes_weights else None)
+
+        def of_each(matrices: np.ndarray) -> np.ndarray:
+            flat = matrices.reshape(-1, *matrices.shape[-2:])
+            with np.errstate(all="ignore"):
+                values = np.array([of_one(matrix) if matrix.any() else np.nan for matrix in flat])
+            # An extreme candidate, such as one that predicts no positives, may have no score: count it as worst.
+            finite = values[np.isfinite(values)]
+            worst = (finite.min() if self.greater_is_better else finite.max()) if len(finite) else 0
+            return np.where(np.isfinite(values), values, worst).reshape(matrices.shape[:-2])
+
+        return of_each
+
+    @property
+    def _place(self) -> str:
+        return f"The metric {self.name.partition(':')[2]} in {self.files[0]}"
+
+
+def load_own_metric(name: str, folder: Folder) -> OwnMetric:
+    """From "my_metric:score" or "src/my_metric.py:score"."""
+    module, _, function_name = (part.strip() for part in name.partition(":"))
+    module = module.removesuffix(".py").removeprefix("./").replace("/", ".").removeprefix("src.")
+    if not function_name or not all(module.split(".")):
+        raise InputError(f"The metric {name!r} must name a file in src/ and a function in it, as in my_metric:score.")
+    path = folder.src / f"{module.replace('.', '/')}.py"
+    if not path.is_file():
+        close = suggestion(module, (file.stem for file in folder.src.glob("*.py")))
+        raise InputError(f"The metric {name!r} needs the file {path}, which is not there.{close} Create it there.")
+
+    variables, imported = _run(path, folder)
+    function = variables.get(function_name)
+    if not callable(function):
+        close = suggestion(function_name, (key for key, value in variables.items() if hasattr(value, MARK)))
+        raise InputError(f"{path} has no function {function_name!r}.{close} Define it, or correct the metric's name.")
+    if not hasattr(function, MARK):
+        raise InputError(f"{path}: nothing says which task and direction {function_name} has. {HOW_TO_MARK}")
+    like, direction = getattr(function, MARK)
+    model = built_in(like)
+    return OwnMetric(
+        name=f"{module}:{function_name}",
+        formula=function,
+        greater_is_better=model.greater_is_better if direction is None else direction,
+        tasks=model.tasks,
+        submits=model.submits,
+        loss=model.loss,
+        transform=model.transform,
+        top_k=model.top_k,
+        sources=tuple((source, file_digest(source)) for source in (path, *imported)),
+        takes_weights="sample_weight" in inspect.signature(function).parameters,
+        direction_is_stated=direction is not None,
+    )
+
+
+def _run(path: Path, folder: Folder) -> tuple[dict[str, Any], list[Path]]:
+    """A file's variables, and the competitor's other files that it imports."""
+    release_own_modules(folder)
+    before = set(sys.modules)
+    try:
+        with working_in(folder):
+            variables = runpy.run_path(str(path))
+        files = {Path(getattr(sys.modules[name], "__file__", None) or "") for name in set(sys.modules) - before}
+    except Exception as fault:
+        raise InputError(f"{path} failed to load{_explained(fault, path).rstrip('.')}. Mend it.") from fault
+    finally:
+        release_own_modules(folder)
+    return variables, sorted(file for file in files if folder.src in file.parents and PACKAGE not in file.parents)
+
+
+def _needs_weights(function: Callable[..., Any]) -> bool:
+    return inspect.signature(function).parameters["sample_weight"].default is inspect.Parameter.empty
+
+
+def _explained(fault: Exception, path: Path) -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(fault.__traceback__) if frame.filename == str(path)]
+    return f"{f' at line {lines[-1]}' if lines else ''}: {type(fault).__name__}: {fault}"
