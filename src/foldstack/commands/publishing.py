@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 class Publisher:
     """Leaving the block without `finish` still waits for MLflow, unless an exception is on its way."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, always: bool = False) -> None:
+        """`always` mirrors even under FOLDSTACK_MLFLOW=0."""
         self._folder = folder
-        self._wanted = mirror_is_on()
+        self._wanted = always or mirror_is_on()
         self._mirror: MirrorProcess | None = None
 
     def __enter__(self) -> Self:

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from foldstack.core.errors import InputError
-from foldstack.core.files import digest, read_record, stamp, write_record
+from foldstack.core.files import digest, stamp, write_record
 from foldstack.core.folder import Folder
+from foldstack.reporting import records
 
 DATABASE = "mlflow.db"  # where a plain `mlflow ui` looks
 # MLflow reports usage and fetches a price list unless told not to.
@@ -28,34 +28,22 @@ def own_tracking_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def is_on_server(uri: str) -> bool:
+    return uri.startswith(("http", "databricks"))
+
+
 def artifacts_directory(folder: Folder) -> Path:
     return folder.root / "mlruns"
-
-
-def model_records(folder: Folder) -> list[Path]:
-    return sorted(folder.oof.glob("[!.]*/run.json"))
-
-
-def superseded_records(folder: Folder) -> list[Path]:
-    return sorted(folder.history.glob("*/run.json"))
-
-
-def tuning_records(folder: Folder) -> list[Path]:
-    return sorted(folder.oof.glob(".tuning/[!.]*.json"))
-
-
-def submission_records(folder: Folder) -> list[Path]:
-    return sorted(folder.earlier_submissions.glob("[!.]*.json"))
 
 
 def disk_key(folder: Folder) -> str | None:
     """Changes with any record and with the place of the mirror. None when there is nothing to log."""
     stamps = []
     for path in (
-        *model_records(folder),
-        *superseded_records(folder),
-        *tuning_records(folder),
-        *submission_records(folder),
+        *records.model_paths(folder),
+        *records.superseded_paths(folder),
+        *records.tuning_paths(folder),
+        *records.submission_paths(folder),
         folder.leaderboard,
     ):
         with suppress(FileNotFoundError):  # a run may be moving it
@@ -64,10 +52,7 @@ def disk_key(folder: Folder) -> str | None:
 
 
 def read_state(folder: Folder) -> dict[str, Any]:
-    try:
-        return read_record(artifacts_directory(folder) / ".mirror.json")
-    except (OSError, InputError):
-        return {}
+    return records.record_or_empty(artifacts_directory(folder) / ".mirror.json")
 
 
 def write_state(folder: Folder, experiment: str, synced: str | None) -> None:

@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
 from foldstack.core.folder import Folder
-from foldstack.reporting.mirror_state import DATABASE, artifacts_directory, own_tracking_uri
+from foldstack.reporting.mirror_state import DATABASE, artifacts_directory, is_on_server, own_tracking_uri
 
 OURS = "foldstack"  # the tag of an experiment that the mirror made
 
@@ -56,8 +56,7 @@ def _follow_move(folder: Folder) -> None:
 def find_experiment(client: MlflowClient, folder: Folder, name: str) -> Experiment:
     """A deleted experiment keeps its name, so its successor gets a number."""
     # A server keeps artifacts where it likes; a bare database would put them in the working directory.
-    on_server = client.tracking_uri.startswith(("http", "databricks"))
-    location = None if on_server else artifacts_directory(folder).as_uri()
+    location = None if is_on_server(client.tracking_uri) else artifacts_directory(folder).as_uri()
     tags = {OURS: "mirror", "mlflow.experimentKind": "custom_model_development"}  # opens on the table of runs
     for number in count(1):
         candidate = name if number == 1 else f"{name} ({number})"

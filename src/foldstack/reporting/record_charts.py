@@ -1,0 +1,39 @@
+"""The charts that need only saved records, shared by the report and MLflow."""
+
+from itertools import accumulate
+
+from foldstack.reporting.charts import Series, bar_chart, plot
+from foldstack.reporting.markup import Markup
+from foldstack.reporting.records import Record, largest_first, scored_trials
+
+MOST_BARS = 25
+MOST_STEPS = 60
+
+
+def shares_chart(shares: dict[str, float]) -> Markup:
+    return bar_chart(largest_first({name: share for name, share in shares.items() if share}, MOST_BARS))
+
+
+def thinned(curve: list[float]) -> dict[int, float]:
+    """Evenly spaced steps, with the first and the last."""
+    steps = {round(share * (len(curve) - 1) / (MOST_STEPS - 1)) for share in range(MOST_STEPS)}
+    return {step: curve[step] for step in sorted(steps)}
+
+
+def curves_chart(curves: list[list[float]]) -> Markup:
+    series = [Series("", list(points), list(points.values())) for points in map(thinned, curves)]
+    return plot(series, "step", "validation loss", width=350, height=220)
+
+
+def ranked_trials(record: Record) -> list[Record]:
+    """Best first. Searches minimise."""
+    return sorted(scored_trials(record), key=lambda trial: trial["value"])
+
+
+def trials_chart(record: Record) -> Markup:
+    trials = scored_trials(record)
+    numbers, values = [trial["number"] for trial in trials], [trial["value"] for trial in trials]
+    best = list(accumulate(values, min))
+    return plot(
+        [Series("trials", numbers, values, dots=True), Series("best so far", numbers, best)], "trial", "objective"
+    )
