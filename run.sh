@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# ./run.sh [options]              set up .venv when needed, then `foldstack run [options]`
+# ./run.sh test [pytest options]  the same with the test tools, then the tests
+set -euo pipefail
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd -P)
+venv=$root/.venv
+python=$venv/bin/python
+notes=$venv/foldstack # what this script has installed, and where
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+new_enough() {
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+}
+
+make_venv() {
+    local candidate
+    for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11 python; do
+        if new_enough "$candidate"; then
+            "$candidate" -m venv --clear "$venv" ||
+                fail "$candidate could not make .venv. On Debian and Ubuntu: sudo apt install python3-venv"
+            return
+        fi
+    done
+    fail "foldstack needs Python 3.11 or newer. Install one, or name it: PYTHON=/path/to/python ./run.sh"
+}
+
+# Changes whenever installing the requirements file $1 is due again.
+wanted() {
+    echo "$root"
+    cat "$root/$1" "$root/pyproject.toml" 2>/dev/null | cksum || true
+}
+
+install() (
+    cd "$root"
+    echo "Installing $1 into .venv. The first time takes a few minutes." >&2
+    new_enough "$python" || make_venv
+    "$python" -m pip --version >/dev/null 2>&1 || "$python" -m ensurepip >/dev/null 2>&1 || make_venv
+    mkdir -p "$notes"
+
+    # A stopped install leaves half-written packages, and a move leaves commands that point at the old
+    # place. Writing over them mends both, and keeps whatever else was installed by hand.
+    repair=
+    if [ -e "$notes/place" ] && [ "$(cat "$notes/place")" != "$root" ]; then
+        repair=--ignore-installed
+        "$python" -m venv --without-pip "$venv"
+    fi
+    echo unfinished >"$notes/place"
+
+    pip=("$python" -m pip install --quiet --disable-pip-version-check --no-compile)
+    "${pip[@]}" $repair -r "$1" || fail "pip could not install $1; its reason is above."
+    if [ -d src/foldstack ]; then # a folder from `foldstack init` has it in requirements.txt instead
+        "${pip[@]}" $repair --no-deps -e . || fail "pip could not install foldstack; its reason is above."
+    fi
+    # On every core, where pip uses one. Some packages ship files that are not meant to compile.
+    "$python" -W ignore -m compileall -qq -j 0 "$venv/lib" src >/dev/null 2>&1 || true
+    echo "$root" >"$notes/place"
+
+    if [ "$(uname)" = Darwin ] && ! "$python" -c 'import lightgbm, xgboost' 2>/dev/null; then
+        fail "LightGBM and XGBoost need OpenMP on macOS. Run: brew install libomp"
+    fi
+    wanted "$1" >"$notes/$1"
+)
+
+ensure() {
+    if [ ! -x "$python" ] || [ "$(cat "$notes/place" "$notes/$1" 2>/dev/null)" != "$(echo "$root" && wanted "$1")" ]; then
+        install "$1"
+    fi
+}
+
+if [ "${1-}" = test ]; then
+    shift
+    [ -d "$root/tests" ] || fail "this folder has no tests. Run them in a clone of foldstack."
+    ensure requirements.txt
+    ensure requirements-test.txt
+    cd "$root"
+    exec "$python" -m pytest "$@"
+fi
+ensure requirements.txt
+exec "$python" -P -m foldstack run --dir "$root" "$@"
