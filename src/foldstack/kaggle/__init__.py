@@ -1,1 +1,1 @@
-"""The round trip to Kaggle, through its official command line."""
+"""The round trip to Kaggle: exporting a kernel, and the official CLI for everything that travels."""

@@ -1,0 +1,82 @@
+"""The kernel's one code file: the competitor's files, then the library, all as text that a reader can follow."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from foldstack.core.errors import InputError
+from foldstack.core.folder import PACKAGE, Folder
+from foldstack.core.scripts import FIRST_STAGE, LAST_STAGE, numbered_scripts, stage_script
+from foldstack.kaggle.runtime import Job
+
+LARGEST = 1_000_000  # bytes that Kaggle accepts
+# Kaggle's, Hugging Face's and GitHub's tokens, and Kaggle's older key where it is assigned.
+CREDENTIAL = re.compile(r"\b(KGAT|hf|ghp)_[A-Za-z0-9]{30,}|(?i:kaggle_key|[\"']key[\"'])\W{1,8}[0-9a-f]{32}\b")
+# What would end a triple-quoted string, or not come out of one as it went in.
+UNQUOTABLE = re.compile(r"[\\\r\x00\udc80-\udcff]|'(?=''|\Z)")
+
+OPENING = '''"""A stack of models over shared folds, exported by foldstack.
+
+A kernel is one file, so this one holds a folder: the settings and the numbered scripts come first, then
+the library that they call. The last lines write the folder out and run it.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+JOB = {job}
+FILES = {{}}
+'''
+
+CLOSING = """
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        for name, text in FILES.items():
+            Path(home, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(home, name).write_bytes(text.encode(errors="surrogateescape"))
+        sys.path.insert(0, f"{home}/src")
+        from foldstack.kaggle.runtime import Job, run_kernel
+
+        run_kernel(Path(home), Job(**JOB))
+"""
+
+
+def code_file(folder: Folder, job: Job) -> bytes:
+    files = {name: path.read_bytes().decode(errors="surrogateescape") for name, path in _carried(folder).items()}
+    for name, text in files.items():
+        if found := CREDENTIAL.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise InputError(f"{name}, line {line}, looks like a credential. Read it from the environment instead.")
+    sections = [f"\n# {'=' * 100}\nFILES[{name!r}] = {quoted(text)}\n" for name, text in files.items()]
+    code = "".join([OPENING.format(job=asdict(job)), *sections, CLOSING]).encode()
+    if len(code) > LARGEST:
+        largest = max(files, key=lambda name: len(files[name]))
+        raise InputError(f"The kernel has {len(code):,} bytes and Kaggle takes {LARGEST:,}. Start with {largest}.")
+    return code
+
+
+def quoted(text: str) -> str:
+    """A Python literal that keeps the text's own lines."""
+    escaped = UNQUOTABLE.sub(lambda found: "\\'" if found[0] == "'" else ascii(found[0])[1:-1], text)
+    return f"'''\\\n{escaped}'''"
+
+
+def _carried(folder: Folder) -> dict[str, Path]:
+    """Only settings and code travel: any other file in src/ could be data or a secret."""
+    settings = {folder.settings.name: folder.settings} if folder.settings.exists() else {}
+    first, last = stage_script(folder, FIRST_STAGE), stage_script(folder, LAST_STAGE)
+    scripts = {f"src/{path.name}": path for path in (first, *numbered_scripts(folder).values(), last)}
+    own = _named("src", folder.src, folder.src.rglob("*.py"), without="foldstack")
+    library = _named("src/foldstack", PACKAGE, PACKAGE.rglob("*"), without="template")
+    return settings | scripts | own | library
+
+
+def _named(prefix: str, directory: Path, paths: Iterable[Path], without: str) -> dict[str, Path]:
+    named = {}
+    for path in sorted(paths):
+        parts = path.relative_to(directory).parts
+        if path.is_file() and parts[0] != without and not any(part.startswith((".", "__pycache__")) for part in parts):
+            named["/".join([prefix, *parts])] = path
+    return named

@@ -1,0 +1,80 @@
+"""What an exported kernel does on Kaggle, once it has written its folder out."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from foldstack.competition.settings import read_settings
+from foldstack.core.console import say
+from foldstack.core.errors import InputError, exit_on_mistake
+from foldstack.core.folder import Folder
+from foldstack.reading.inputs import find_inputs
+
+
+@dataclass(frozen=True)
+class Job:
+    competition: str
+    options: tuple[str, ...] = ()  # for `foldstack run`
+    datasets: tuple[str, ...] = ()  # owner/slug; their files join input/
+    models: tuple[str, str] | None = None  # the dataset and the file with kept models, to predict without training
+
+
+def run_kernel(home: Path, job: Job) -> None:
+    kaggle = Path(os.environ.get("FOLDSTACK_KAGGLE_ROOT", "/kaggle")).absolute()
+    folder = Folder(home)
+    with exit_on_mistake():
+        _link_inputs(folder, [_mounted(kaggle, source) for source in (job.competition, *job.datasets)])
+        if job.models:
+            dataset, archive = job.models
+            status = _predict(folder, _mounted(kaggle, dataset) / archive)
+        else:
+            status = _foldstack(folder, "run", *job.options)
+        # One crashed model fails the run but not the stack, and Kaggle scores nothing from a failed kernel.
+        if not folder.submission.exists():
+            raise SystemExit(status or 1)
+        working = kaggle / "working"
+        working.mkdir(exist_ok=True)
+        for path in (folder.submission, folder.submission_record, folder.report):
+            if path.exists():
+                shutil.copyfile(path, working / path.name)
+        say(f"Wrote {working / folder.submission.name}")
+
+
+def _mounted(kaggle: Path, source: str) -> Path:
+    """Kaggle has mounted a competition or an owner/dataset in more than one way over time."""
+    owner, _, slug = source.rpartition("/")
+    places = [kaggle / "input" / ("datasets" if owner else "competitions") / source, kaggle / "input" / slug]
+    for place in places:
+        if place.is_dir():
+            return place
+    raise InputError(f"Neither {places[0]} nor {places[1]} exists. Add {source} to the kernel's inputs.")
+
+
+def _link_inputs(folder: Folder, sources: list[Path]) -> None:
+    """A dataset's train.csv does not hide the competition's: the first source with a name keeps it."""
+    folder.input.mkdir()
+    for source in sources:
+        for path in source.iterdir():
+            if not (folder.input / path.name).exists():
+                (folder.input / path.name).symlink_to(path)
+
+
+def _predict(folder: Folder, archive: Path) -> int:
+    if not archive.exists():
+        raise InputError(f"{archive} is missing: the dataset holds another export's models. Push again.")
+    with zipfile.ZipFile(archive) as packed:
+        packed.extractall(folder.root)
+    settings = read_settings(folder)
+    test = find_inputs(folder, settings.train, settings.test, settings.sample).test
+    return _foldstack(folder, "predict", str(test.path), f"--out={folder.submission}")
+
+
+def _foldstack(folder: Folder, verb: str, *arguments: str) -> int:
+    """The same command as at home, with the library on the path of the workers too."""
+    search = os.pathsep.join(filter(None, [str(folder.src), os.environ.get("PYTHONPATH")]))
+    line = [sys.executable, "-m", "foldstack", verb, f"--dir={folder.root}", *arguments]
+    return subprocess.run(line, cwd=folder.root, env=os.environ | {"PYTHONPATH": search}).returncode
