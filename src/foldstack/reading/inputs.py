@@ -1,0 +1,145 @@
+"""Which files in input/ are train, test and the sample submission."""
+
+import io
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from foldstack.core.errors import InputError, suggestion
+from foldstack.core.folder import Folder
+from foldstack.reading.sources import NESTED, Source, damage_refused, is_table, unpack
+
+MAX_NESTED_ZIPS = 3
+# Best first: a file is a candidate only when no file matches an earlier pattern.
+PATTERNS = {
+    "sample": (r"^samples? ?submissions?$", r"(sample|example).*(sub|entry|solution)|submi.*(sample|example|format)",
+               r"submission|submit", r"^(sample|sub|ss)$|benchmark"),
+    "train": (r"^train(ing)?$", r"^(\w+ )?train(ing)? ?(data|set|dataset|values|features)$", r"\btrain(ing|set|data)?\b"),
+    "test": (r"^test(ing)?$", r"^(\w+ )?test(ing)? ?(data|set|dataset|values|features)$", r"\btest(ing|set|data)?\b"),
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Inputs:
+    train: Source
+    test: Source
+    sample: Source | None
+    others: list[Source]
+
+
+def has_inputs(folder: Folder | Path) -> bool:
+    """Whether input/ holds anything beyond notes, readable or not: real data must never give way to the demo."""
+    return any(path.suffix.lower() != ".md" for path in _files(_directory(folder)))
+
+
+def find_inputs(
+    folder: Folder | Path, train: str | None = None, test: str | None = None, sample: str | None = None
+) -> Inputs:
+    directory = _directory(folder)
+    sources = list_sources(folder)
+    given = {"sample": sample, "train": train, "test": test}
+    found = {role: find_source(folder, name) for role, name in given.items() if name}
+    for role in PATTERNS:
+        if role not in found:
+            taken = {source.stem for source in found.values()}
+            if source := _by_pattern(role, [s for s in sources if s.stem not in taken], directory):
+                found[role] = source
+    for role in ("train", "test"):
+        if role not in found:
+            raise InputError(
+                f"{directory} has no {role} file (tables there: {_listed(sources, directory)}). Add {role}.csv or "
+                f'{role}.parquet, or name the file in competition.toml: {role} = "FILE". Save a spreadsheet as CSV.'
+            )
+    if found["train"] == found["test"]:
+        raise InputError(f"competition.toml gives {found['train'].name} as both train and test. Name two files.")
+    others = [source for source in sources if source not in found.values()]
+    return Inputs(found["train"], found["test"], found.get("sample"), others)
+
+
+def list_sources(folder: Folder | Path) -> list[Source]:
+    """Every table in input/. An archive's copy of a file that also lies unpacked is left out."""
+    sources = [source for path in _files(_directory(folder)) for source in _tables_in(Source(path))]
+    least: dict[str, int] = {}
+    for source in sources:
+        least[source.stem] = min(source.wrappings, least.get(source.stem, source.wrappings))
+    return [source for source in sources if source.wrappings == least[source.stem]]
+
+
+def find_source(folder: Folder | Path, name: str) -> Source:
+    """The table that the user means by a path below input/, a file name, or a name without its endings."""
+    directory = _directory(folder)
+    for path in (directory / name, directory.parent / name):
+        if path.is_file():
+            return Source(path)
+    sources = list_sources(folder)
+    matches = [source for source in sources if _place(source, directory).lower() == name.lower()]
+    matches = matches or [source for source in sources if source.name.lower() == name.lower()]
+    matches = matches or [source for source in sources if source.stem == Source(Path(name)).stem]
+    if not matches:
+        hint = suggestion(name, [source.name for source in sources])
+        raise InputError(f"{directory} has no table {name!r} (tables there: {_listed(sources, directory)}).{hint}")
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be any of {_listed(matches, directory)}. Give one of these in full.")
+    return matches[0]
+
+
+def _by_pattern(role: str, sources: list[Source], directory: Path) -> Source | None:
+    for pattern in PATTERNS[role]:
+        matches = [source for source in sources if re.search(pattern, _words(source))]
+        if len(matches) > 1:
+            raise InputError(
+                f"{directory} has several files that could be the {role} file: {_listed(matches, directory)}. "
+                f'Choose one in competition.toml, whose keys are train, test and sample: {role} = "'
+                f'{_place(matches[0], directory)}".'
+            )
+        if matches:
+            return matches[0]
+    return None
+
+
+def _words(source: Source) -> str:
+    """'sampleSubmission_v2.csv' gives 'sample submission v'."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", source.name[: len(source.stem)])
+    return " ".join(re.findall(r"[a-z]+", spaced.lower()))
+
+
+def _directory(folder: Folder | Path) -> Path:
+    return (folder if isinstance(folder, Folder) else Folder(Path(folder))).input
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "~$", "__MACOSX"))
+
+
+def _files(directory: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, folders, names in os.walk(directory, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:  # a link that leads in a circle, or to the same place
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _hidden(name))
+        yield from (Path(parent, name) for name in sorted(names) if not _hidden(name))
+
+
+def _tables_in(source: Source, depth: int = 0) -> Iterator[Source]:
+    if is_table(source.name):
+        yield source
+    elif source.name.lower().endswith(".zip") and depth < MAX_NESTED_ZIPS:
+        content = io.BytesIO(unpack(source, keep_zip=True)) if source.member else source.path
+        with damage_refused(source), zipfile.ZipFile(content) as archive:
+            members = sorted(name for name in archive.namelist() if not any(map(_hidden, PurePosixPath(name).parts)))
+        for member in members:
+            inner = f"{source.member}{NESTED}{member}" if source.member else member
+            yield from _tables_in(Source(source.path, inner), depth + 1)
+
+
+def _place(source: Source, directory: Path) -> str:
+    return "/".join([source.path.relative_to(directory).as_posix(), *source.members])
+
+
+def _listed(sources: list[Source], directory: Path) -> str:
+    return ", ".join(_place(source, directory) for source in sources[:12]) or "none"

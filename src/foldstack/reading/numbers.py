@@ -1,0 +1,95 @@
+"""Numbers as they are written: decimal points or commas, grouped thousands, currency, percent, true and false."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from foldstack.reading.cells import blank_to_null
+from foldstack.reading.parsed import Convention, Parsed, parse_distinct
+
+EXACT_INTEGERS = 2.0**53
+WORDS = {
+    **dict.fromkeys(("true", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "falsch", "faux", "falso"), 0.0),
+    **dict.fromkeys(("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "∞", "-∞"), np.inf),
+}
+# Each leaves a sign in front of bare digits.
+REWRITES = (
+    (r"[−–]", "-"),
+    (r"^'| ?[$€£¥₹₩%] ?", ""),
+    (r"^\((.*)\)$|^([\d.,' ]+)-$", r"-\1\2"),
+    (r"^\+", ""),
+)
+MARKS = {Convention.POINT: (r"\.", ","), Convention.COMMA: (",", r"\.")}
+COULD_BE_GROUPED = r"^-?([1-9]\d{0,2}\.\d{3}|\d{0,3})$"
+
+
+def parse_numbers(text: pa.ChunkedArray) -> Parsed:
+    plain = _plain(text)
+    if plain is None:
+        return parse_distinct(text, _read)
+    fractional = bool((plain > np.floor(plain)).any())
+    # Zeros after the point make "1.000" whole, and it may still be a thousand.
+    if _all_match(text[:50], COULD_BE_GROUPED) and _has_point(text) and _all_match(text, COULD_BE_GROUPED):
+        return parse_distinct(text, _read)
+    return Parsed(plain, int((plain == plain).sum()), proven=frozenset([Convention.POINT] * fractional))
+
+
+def is_code(text: pa.ChunkedArray, values: np.ndarray) -> bool:
+    """Whether digits would lose something as numbers: 007 beside 7, or more of them than a float holds."""
+    if (values > np.floor(values)).any():
+        return False
+    huge = np.abs(values) >= EXACT_INTEGERS
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    if not huge.any() and not pc.any(padded).as_py():
+        return False
+    digits = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+    rows = digits.to_numpy()
+    if huge[rows].sum() > rows.sum() / 2:
+        return True
+    return pc.count_distinct(text.filter(digits)).as_py() > len(np.unique(values[rows]))
+
+
+def _plain(text: pa.ChunkedArray) -> np.ndarray | None:
+    """The fast path. Arrow is slow to fail, so the first cells are tried alone."""
+    try:
+        blank_to_null(text[:200]).cast(pa.float64())
+        return blank_to_null(text).cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _all_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _has_point(text: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring(text, ".")).as_py())
+
+
+def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
+    if not pc.all(pc.string_is_ascii(words)).as_py():
+        words = pc.utf8_normalize(words, "NFKC")  # full-width digits, and every kind of space
+    spelled = pc.index_in(pc.utf8_lower(words), pa.array(list(WORDS), words.type))
+    named = pa.array(list(WORDS.values())).take(spelled)
+    percent = pc.ends_with(words, "%")
+    if pc.any(pc.match_substring_regex(words, r"[^\d.,a-zA-Z-]|\d-$")).as_py():
+        for pattern, replacement in REWRITES:
+            words = pc.replace_substring_regex(words, pattern, replacement)
+    return {
+        convention: pc.coalesce(_digits(words, percent, *marks), named).to_numpy(zero_copy_only=False)
+        for convention, marks in MARKS.items()
+    }
+
+
+def _digits(words: pa.Array, percent: pa.Array, decimal: str, group: str) -> pa.Array:
+    group = f"[{group} '’]"
+    whole = (
+        rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"
+        if "," in group
+        else rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+"
+    )
+    fits = pc.match_substring_regex(words, rf"^-?(({whole})({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?$")
+    bare = pc.replace_substring(pc.replace_substring_regex(pc.if_else(fits, words, None), group, ""), ",", ".")
+    values = bare.cast(pa.float64())
+    return pc.if_else(percent, pc.divide(values, 100.0), values)

@@ -1,0 +1,97 @@
+"""One schema for train, test and new rows: each column's kind, and the spelling of its categories."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from foldstack.core.errors import InputError, suggestion
+from foldstack.reading.cells import to_series
+from foldstack.reading.columns import Column, Kind, judge
+from foldstack.reading.conventions import Evidence, is_whole, proven_by, settle
+from foldstack.reading.parsed import Parsed
+from foldstack.reading.tables import match_columns
+from foldstack.reading.words import composed, respelled, vocabulary
+
+__all__ = ["Kind", "Schema", "infer_and_convert", "infer_schema", "match_columns", "to_numbers"]
+
+
+@dataclass
+class Schema:
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    spellings: dict[str, pa.Array | None] = field(default_factory=dict)
+    # What settles a new file whose own values do not, such as a single row.
+    conventions: Evidence = frozenset()
+    whole: dict[str, bool] = field(default_factory=dict)
+
+    def convert(self, table: pd.DataFrame, file_name: str) -> pd.DataFrame:
+        parts = _columns(table, file_name, list(self.kinds))
+        parsed = {
+            name: parts[name].parse_strictly(kind, f", though the column holds {kind}s in the training data")
+            for name, kind in self.kinds.items()
+            if kind is not Kind.STRING
+        }
+        return self._typed(parts, parsed, table.index)
+
+    def _typed(self, parts: dict[str, Column], parsed: dict[str, Parsed], index: pd.Index) -> pd.DataFrame:
+        in_file = proven_by(parsed.values())
+        typed = {}
+        for name, part in parts.items():
+            if name in parsed:
+                typed[name] = settle(part, parsed.pop(name), in_file, self.conventions, self.whole.get(name))
+                continue
+            text = composed(part.text())
+            known = self.spellings.get(name)
+            if name not in self.spellings:  # the first file sets the spellings
+                self.spellings[name] = vocabulary(text)
+            typed[name] = to_series(respelled(text, known)).array
+        return pd.DataFrame(typed, index=index, copy=False)
+
+
+def infer_and_convert(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -> tuple[Schema, list[pd.DataFrame]]:
+    """`tables` maps file names to their cells, train first."""
+    columns = list(columns)
+    files = [_columns(table, file_name, columns) for file_name, table in tables.items()]
+    parsed: list[dict[str, Parsed]] = [{} for _ in files]
+    schema = Schema()
+    for name in columns:
+        schema.kinds[name], results = judge([parts[name] for parts in files])
+        for of_file, result in zip(parsed, results, strict=False):
+            of_file[name] = result
+        schema.conventions |= proven_by(results)
+        sure = [result for result in results if result.filled and not result.readings]
+        if schema.kinds[name] is Kind.NUMBER and sure:
+            if not all(is_whole(result.values) for result in sure):
+                schema.whole[name] = False
+            elif any((np.abs(result.values) >= 1000).any() for result in sure):
+                schema.whole[name] = True
+    typed = [
+        schema._typed(*of_file, table.index) for *of_file, table in zip(files, parsed, tables.values(), strict=True)
+    ]
+    return schema, typed
+
+
+def infer_schema(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -> Schema:
+    return infer_and_convert(tables, columns)[0]
+
+
+def to_numbers(table: pd.DataFrame, column: str, file_name: str) -> np.ndarray:
+    """One column as float64, NaN where missing. Any other cell that is no number is refused by its row."""
+    part = Column(file_name, table[column])
+    parsed = part.parse_strictly(Kind.NUMBER)
+    in_file: Evidence = frozenset()
+    if parsed.readings and not parsed.proven:
+        others = (Column(file_name, table[name].iloc[:1000]).parse(Kind.NUMBER) for name in table.columns)
+        in_file = proven_by(other for other in others if not len(other.junk))
+    return settle(part, parsed, in_file, frozenset(), None).copy()
+
+
+def _columns(table: pd.DataFrame, file_name: str, wanted: list[str]) -> dict[str, Column]:
+    table = match_columns(table, wanted)
+    for name in wanted:
+        if name not in table.columns:
+            hint = suggestion(name, map(str, set(table.columns) - set(wanted)))
+            raise InputError(f"{file_name} has no column {name!r}. Add it, or mend the header.{hint}")
+    return {name: Column(file_name, table[name]) for name in wanted}

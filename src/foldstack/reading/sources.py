@@ -1,0 +1,123 @@
+"""A table's place on disk, and its bytes with every layer of compression taken off."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from foldstack.core.errors import InputError
+
+MAX_UNPACKED_BYTES = 32 * 2**30
+# Real tables shrink 3 to 100 times. Small files are exempt: a constant sample submission shrinks far more.
+MAX_EXPANSION = 500
+EXEMPT_BYTES = 256 * 2**20
+NESTED = "::"  # between the members of a zip inside a zip
+ENDINGS = re.compile(r"(?i)(\.(csv|tsv|tab|txt|parquet|pq))?(\.(gz|xz|bz2|zst|zip))*$")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    member: str | None = None
+
+    @property
+    def members(self) -> list[str]:
+        return self.member.split(NESTED) if self.member else []
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.members[-1]).name if self.member else self.path.name
+
+    @property
+    def stem(self) -> str:
+        """The name in lower case, without its format and compression."""
+        return ENDINGS.sub("", self.name).lower()
+
+    @property
+    def wrappings(self) -> int:
+        """How many layers of archive and compression lie around the table."""
+        return len(self.members) + self.name[len(self.stem) :].count(".") - 1
+
+
+def is_table(name: str) -> bool:
+    endings = ENDINGS.search(name)
+    return bool(endings and endings[1])
+
+
+def unpack(source: Source, keep_zip: bool = False) -> bytes:
+    with damage_refused(source), ExitStack() as stack:
+        stream: Any = stack.enter_context(source.path.open("rb"))
+        packed = source.path.stat().st_size
+        limit = min(MAX_UNPACKED_BYTES, max(EXEMPT_BYTES, MAX_EXPANSION * packed))
+        _check_size(source, packed, limit)
+        layers = Path(source.name.lower()).suffixes
+        if not source.member and not set(layers[-1:]) & {".zip", *DECOMPRESSORS}:
+            return stream.read()
+        for member in source.members:
+            stream = stack.enter_context(_open_member(source, stream, member, limit))
+        for layer in reversed(layers):
+            if layer == ".zip" and not keep_zip:
+                stream = stack.enter_context(_open_member(source, stream, None, limit))
+            elif layer in DECOMPRESSORS:
+                stream = stack.enter_context(DECOMPRESSORS[layer](stream))
+            else:
+                break
+        return _drain(source, stream, limit).getvalue()
+
+
+@contextmanager
+def damage_refused(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{source.path} does not exist. Check the path.") from None
+    # zipfile raises RuntimeError for a password and NotImplementedError, its subclass, for Deflate64.
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as fault:
+        raise InputError(f"{source.name} cannot be read ({fault}). Download it again, or unpack it by hand.") from None
+
+
+def _open_zstd(stream: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(stream, "zstd")
+
+
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open, ".zst": _open_zstd}
+
+
+def _open_member(source: Source, stream: Any, member: str | None, limit: int) -> Any:
+    """The named member of a zip, or its only table."""
+    # A zip is read from its end, and seeking in a compressed stream unpacks it again each time.
+    archive = zipfile.ZipFile(stream if isinstance(stream, io.BufferedReader) else _drain(source, stream, limit))
+    if member is None:
+        tables = [name for name in archive.namelist() if is_table(name) and not Path(name).name.startswith(".")]
+        if len(tables) != 1:
+            raise InputError(f"{source.name} holds {len(tables)} tables where one was expected. Unpack it by hand.")
+        member = tables[0]
+    _check_size(source, archive.getinfo(member).file_size, limit)
+    return archive.open(member)
+
+
+def _drain(source: Source, stream: Any, limit: int) -> io.BytesIO:
+    content = io.BytesIO()
+    while block := stream.read(2**22):
+        content.write(block)
+        _check_size(source, content.tell(), limit)
+    return content
+
+
+def _check_size(source: Source, size: int, limit: int) -> None:
+    if size > limit:
+        fix = "Use part of its rows" if limit == MAX_UNPACKED_BYTES else "If it is sound, unpack it by hand"
+        raise InputError(
+            f"{source.name} unpacks to more than {limit // 2**20:,} MiB. The limits are {MAX_UNPACKED_BYTES // 2**30} "
+            f"GiB a file and {MAX_EXPANSION} times its packed size. {fix}."
+        )
