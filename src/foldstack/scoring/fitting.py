@@ -18,7 +18,7 @@ from foldstack.scoring.target import Target, Task
 Objective = Callable[[np.ndarray], np.ndarray]  # confusion matrices to scores; greater is better
 Rule = TypeVar("Rule", Thresholds, ClassWeights, CutPoints)
 
-MOST_CELLS = 500_000  # of predictions that a search reads; more would barely move a rule
+MOST_CELLS = 300_000  # of predictions that a search reads; more would barely move a rule
 FEWEST_ROWS = 20_000
 MOST_FREE_CLASSES = 20  # beyond this, a free number per class is slow to find and mostly noise
 THRESHOLDS = 200
@@ -26,6 +26,9 @@ PRIOR_POWERS = np.linspace(0, 1, 11)
 LOG_STEPS = np.linspace(-2, 2, 41)
 STRETCHES = np.geomspace(0.5, 8, 81)
 SWEEPS = 2
+NEWTON_STEPS = 10
+MISCALIBRATED = 4.6  # a gain in log likelihood that two free numbers reach by chance once in a hundred
+PROOF = 6  # in squared standard errors; each free number adds one, which is what it gains by chance
 BLOCKS = 20
 TIE = 1e-9
 
@@ -79,18 +82,52 @@ def _threshold(objective: Objective, rows: Rows) -> Thresholds:
     upper = scores[np.minimum(scores.searchsorted(lower, "right"), len(scores) - 1)]
     candidates = (lower + upper) / 2
 
-    with_plain = np.append(0.5, candidates)
-    cautious = with_plain[_peak(objective(_cut(expected, scores, with_plain[:, None])), preferred=0)]
+    seen, foreseen = (_cut(running, scores, candidates[None])[0].T for running in (observed, expected))
+    recalibrated = _recalibrated(seen, foreseen, rows.weights)
+    if recalibrated is None:
+        with_plain = np.append(0.5, candidates)
+        cautious = with_plain[_peak(objective(_cut(expected, scores, with_plain[:, None])), preferred=0)]
+    else:
+        below = recalibrated.cumsum(axis=0)
+        cautious = candidates[objective(np.stack([below[:-1], below[-1] - below[:-1]], axis=2)).argmax()]
     # The raw curve is jagged on a scale that shrinks with the cube root of the rarer class's count.
     width = THRESHOLDS / 6 / np.cbrt(1 + np.bincount(rows.truth, minlength=2).min())
     free = candidates[_smoothed(objective(_cut(observed, scores, candidates[:, None])), width).argmax()]
     return _safer(objective, rows, Thresholds((float(cautious),)), Thresholds((float(free),)), freedom=1)
 
 
+def _recalibrated(observed: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    """Each bin's (negative, positive) weight after Platt scaling, or None when the predictions look calibrated.
+
+    The likelihood detects a bias on far fewer rows than the metric itself could.
+    """
+    rows_per_weight = weights.sum() / np.square(weights).sum()  # uneven weights hold less evidence
+    totals = observed.sum(axis=1)
+    logits = np.diff(np.log(np.maximum(expected, totals[:, None] * 1e-6 + 1e-300)), axis=1)[:, 0]
+    design = np.stack([np.ones_like(logits), logits], axis=1)
+
+    def log_shares(change: np.ndarray) -> np.ndarray:
+        return -np.logaddexp(0, np.outer(logits + design @ change, [1, -1]))
+
+    def likelihood(change: np.ndarray) -> float:
+        return float(rows_per_weight * (observed * log_shares(change)).sum() - change @ change / 2)
+
+    change = np.zeros(2)
+    for _ in range(NEWTON_STEPS):
+        negative, positive = np.exp(log_shares(change)).T
+        slope = rows_per_weight * design.T @ (observed[:, 1] - totals * positive) - change
+        curvature = rows_per_weight * design.T * (totals * negative * positive) @ design + np.eye(2)
+        step = np.linalg.solve(curvature, slope)
+        change = max((change + step / 4**cut for cut in range(5)), key=likelihood)
+    if likelihood(change) - likelihood(np.zeros(2)) < MISCALIBRATED:
+        return None
+    return totals[:, None] * np.exp(log_shares(change))
+
+
 def _class_weights(objective: Objective, rows: Rows) -> ClassWeights:
     expected = rows.expected()
     priors = expected.sum(axis=0)
-    priors = np.where(priors > 0, priors, priors.max())
+    priors = np.where(priors > 0, priors, rows.weights.sum())
     # Power 0 is the best rule for accuracy, power 1 for balanced accuracy; F1 and MCC lie between.
     rules = [_as_weights(-power * np.log(priors)) for power in PRIOR_POWERS]
     curve = [objective(_binned(expected, rule.apply(rows.predictions)[:, 0], rows.classes).T) for rule in rules]
@@ -166,7 +203,7 @@ def _safer(objective: Objective, rows: Rows, cautious: Rule, free: Rule, freedom
 
     gains = without_each_block(free) - without_each_block(cautious)
     error = gains.std() * np.sqrt(BLOCKS - 1)  # the jackknife's
-    return free if gains.mean() > (1 + np.sqrt(freedom)) * error + TIE else cautious
+    return free if gains.mean() > np.sqrt(PROOF + freedom) * error + TIE else cautious
 
 
 def _sample(rows: int, most: int) -> np.ndarray | slice:

@@ -60,6 +60,10 @@ class Metric:
                 f"Set --metric to one of: {', '.join(suited)}."
             )
 
+    def check(self, target: Target, y: np.ndarray, weights: Weights = None) -> None:
+        """Refuse, before any training, a target that this metric cannot score."""
+        self.require(target.task)
+
     def score(
         self,
         target: Target,

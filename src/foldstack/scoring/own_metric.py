@@ -67,6 +67,10 @@ class OwnMetric(Metric):
     def files(self) -> tuple[Path, ...]:
         return tuple(path for path, _ in self.sources)
 
+    def check(self, target: Target, y: np.ndarray, weights: Weights = None) -> None:
+        super().check(target, y, weights)
+        self._try_out(target, y, weights)
+
     def score(
         self,
         target: Target,
@@ -75,13 +79,8 @@ class OwnMetric(Metric):
         weights: Weights = None,
         decision: Decision | None = None,
     ) -> float:
-        if weights is not None and not self.takes_weights:
-            raise InputError(
-                f"{self._place} has no sample_weight parameter, but the rows have weights. "
-                "Add sample_weight=None to it, or remove `weight` from competition.toml."
-            )
-        if not self.direction_is_stated and target not in self._checked:
-            self._check_direction(target, y, weights)
+        if target not in self._checked:
+            self._try_out(target, y, weights)
         value = self._score(target, y, (decision or self.plain_decision(target)).apply(predictions), weights)
         if not np.isfinite(value):
             raise InputError(f"{self._place} returned {value} for {len(y):,} rows. Make it return a finite number.")
@@ -89,6 +88,11 @@ class OwnMetric(Metric):
 
     def _score(self, target: Target, y: np.ndarray, decided: np.ndarray, weights: Weights) -> float:
         """Hand the function arrays as scikit-learn would: 1-D for one target, whole numbers for classes."""
+        if weights is not None and not self.takes_weights:
+            raise InputError(
+                f"{self._place} has no sample_weight parameter, but the rows have weights. "
+                "Add sample_weight=None to it, or remove `weight` from competition.toml."
+            )
         if target.task is Task.ORDINAL:
             decided = np.array(target.levels)[decided]
         elif target.is_classification:
@@ -111,8 +115,8 @@ class OwnMetric(Metric):
             raise InputError(f"{self._place} returned a {type(value).__name__}. Make it return one number.")
         return float(value)
 
-    def _check_direction(self, target: Target, y: np.ndarray, weights: Weights) -> None:
-        """A borrowed direction is a guess, until right answers are seen to beat shuffled ones."""
+    def _try_out(self, target: Target, y: np.ndarray, weights: Weights) -> None:
+        """Call the function on right answers and on shuffled ones: until then, a borrowed direction is a guess."""
         right = y
         if target.is_classification:
             hits = y == (np.arange(len(target.classes)) if target.task is Task.MULTICLASS else 1)
@@ -121,9 +125,11 @@ class OwnMetric(Metric):
         with np.errstate(all="ignore"):
             best = self._score(target, y, decided, weights)
             shuffled = self._score(target, y, np.random.default_rng(0).permutation(decided), weights)
-        if np.isclose(best, shuffled, rtol=1e-9, atol=0) or np.isnan(best - shuffled):
+        if not self.direction_is_stated and (
+            np.isclose(best, shuffled, rtol=1e-9, atol=0) or np.isnan(best - shuffled)
+        ):
             return
-        if (best > shuffled) != self.greater_is_better:
+        if not self.direction_is_stated and (best > shuffled) != self.greater_is_better:
             raise InputError(
                 f"{self._place} gives {best:.4g} for right answers and {shuffled:.4g} for shuffled ones, the opposite "
                 f"direction to the metric it is like. Add greater_is_better={best > shuffled} to its @metric line."
