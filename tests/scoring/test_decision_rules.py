@@ -34,8 +34,8 @@ def gain(name, seen, hidden):
 
 @pytest.mark.parametrize("count", [2, 5, 30])
 def test_accuracy_keeps_the_plain_rule_for_calibrated_probabilities(count):
-    metric, samples = built_in("accuracy"), [classes(count, 600, seed) for seed in range(20)]
-    assert sum(metric.fit_decision(*sample) == metric.plain_decision(sample[0]) for sample in samples) >= 19
+    metric, samples = built_in("accuracy"), [classes(count, 600, seed) for seed in range(100)]
+    assert sum(metric.fit_decision(*sample) == metric.plain_decision(sample[0]) for sample in samples) >= 95
 
 
 @pytest.mark.parametrize("count", [2, 5])
