@@ -38,8 +38,8 @@ def trimmed_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def blank_to_null(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    blank = pc.equal(pc.binary_length(text), 0)
-    return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
+    lengths = pc.binary_length(text)
+    return pc.if_else(pc.equal(lengths, 0), None, text) if pc.min(lengths).as_py() == 0 else text
 
 
 def distinct(text: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from foldstack.core.errors import InputError
 from foldstack.reading.cells import to_arrow, trimmed_text
-from foldstack.reading.dates import from_timestamps, parse_dates
-from foldstack.reading.numbers import EXACT_INTEGERS, is_code, parse_numbers
-from foldstack.reading.parsed import Parsed
+from foldstack.reading.dates import from_timestamps, may_be_date, parse_dates
+from foldstack.reading.numbers import EXACT_INTEGERS, is_code, may_be_number, parse_numbers
+from foldstack.reading.parsed import FIRST_CELLS, LONG_COLUMN, MISSING_WORDS, Parsed
 
-SAMPLE_ROWS = 200
+GLANCE = 16
 # This few odd cells among many different values are slips. More of them make a column of codes, such as tickets.
 MOST_SLIPS = 5
 MANY_VALUES = 10
@@ -37,10 +37,15 @@ class Column:
 
     def __post_init__(self) -> None:
         self.values = to_arrow(self.cells)
+        self.is_trimmed = False
 
     def text(self) -> pa.ChunkedArray:
-        # Not kept: a second copy of every column would double the memory.
-        return trimmed_text(self.values)
+        if self.is_trimmed:
+            return self.values
+        # The copy is not kept: one of every column would double the memory.
+        text = trimmed_text(self.values)
+        self.is_trimmed = text.equals(self.values)
+        return self.values if self.is_trimmed else text
 
     def parse(self, kind: Kind) -> Parsed:
         stored = self.values.type
@@ -59,10 +64,14 @@ class Column:
         return parsed
 
     def could_be(self, kind: Kind) -> bool:
-        """A cheap look at rows from all over the file, which spares most text a full parse."""
-        step = max(1, len(self.cells) // SAMPLE_ROWS)
-        parsed = Column(self.file, self.cells.iloc[::step]).parse(kind)
-        return len(parsed.junk) <= max(parsed.filled, MOST_SLIPS)
+        """A cheap look at the first cells, which spares most text a full parse."""
+        may_be = may_be_number if kind is Kind.NUMBER else may_be_date
+        cells = (cell.lower() for cell in trimmed_text(self.values[:GLANCE]).to_pylist())
+        if sum(cell not in MISSING_WORDS and not may_be(cell) for cell in cells) > MOST_SLIPS:
+            return False
+        if len(self.cells) <= LONG_COLUMN:
+            return True
+        return len(Column(self.file, self.cells.iloc[:FIRST_CELLS]).parse(kind).junk) <= MOST_SLIPS
 
     def holds_codes(self, parsed: Parsed) -> bool:
         stored = self.values.type

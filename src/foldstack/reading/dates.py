@@ -1,14 +1,16 @@
 """Dates and times as they are written. Those with an offset become UTC."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.reading.cells import blank_to_null
-from foldstack.reading.parsed import Convention, Parsed, parse_distinct
+from foldstack.reading.parsed import FIRST_CELLS, Convention, Parsed, parse_distinct
 
-MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december")  # fmt: skip
-MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS, 1) for length in (3, 4, 9)}
+MONTHS = "january february march april may june july august september october november december"
+MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS.split(), 1) for length in (3, 4, 9)}
 # Each brings lower-case text closer to three parts with one mark between them.
 REWRITES = (
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +", ""),
@@ -29,9 +31,13 @@ OUT_OF_RANGE = np.datetime64("1677-12-31", "ns")
 NO_DATE = np.datetime64("NaT", "ns")
 
 
+def may_be_date(cell: str) -> bool:
+    return re.match(r"(\d{1,4}[-/. a-z年년]|[a-z]{3,9}[-/., ]).*\d", cell) is not None
+
+
 def parse_dates(text: pa.ChunkedArray) -> Parsed:
     try:
-        blank_to_null(text[:200]).cast(pa.timestamp("ns"))  # Arrow is slow to fail
+        blank_to_null(text[:FIRST_CELLS]).cast(pa.timestamp("ns"))  # Arrow is slow to fail
         stamps = blank_to_null(text).cast(pa.timestamp("ns"))
     except pa.ArrowInvalid:
         return parse_distinct(text, _read)

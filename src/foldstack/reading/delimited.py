@@ -13,25 +13,17 @@ from foldstack.core.errors import InputError
 from foldstack.reading.layout import Layout, find_layout, split_rows
 
 HEAD_BYTES = 2**20
+BLOCK_BYTES, MAX_BLOCK_BYTES = 2**20, 2**30  # no row may be longer than a block
 LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
-# What Windows, spreadsheets and databases write. Left open, the choice often falls on a DOS or mainframe page.
-ENCODINGS = [
-    "ascii",
-    "utf_8",
-    "utf_16",
-    "utf_16_le",
-    "utf_16_be",
-    "utf_32",
-    "cp1252",
-    "cp1251",
-    "cp932",
-    "cp949",
-    "gb18030",
-]
+# Left open, the choice for a table of numbers with a few accents often falls on a DOS or an Asian code page.
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp949"]
 
 
 def to_utf8(content: bytes, name: str) -> bytes:
-    text = from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    # Tables look like noise to the library's test for prose, so that gets a few letters. Every byte must still decode.
+    text = from_bytes(
+        content, steps=1, chunk_size=4, threshold=1.0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
     if text is None:
         raise InputError(f"{name} is not text in a known encoding. Save it as CSV in UTF-8.")
     return (content if text.encoding in ("ascii", "utf_8") else text.output()).removeprefix(b"\xef\xbb\xbf")
@@ -44,6 +36,8 @@ def read_layout(content: bytes, name: str) -> Layout:
     layout = find_layout(head)
     if layout is None:
         raise InputError(f"{name} is empty. Download or save it again, with a header line and its rows.")
+    if "\0" in "".join(layout.header):
+        raise InputError(f"{name} has binary data in its header. Save it as CSV in UTF-8.")
     return layout
 
 
@@ -52,22 +46,22 @@ def read_cells(content: bytes, layout: Layout, name: str) -> pa.Table:
     if not layout.padded_quotes:
         start = next(islice(LINE_END.finditer(content), layout.header_lines - 1, None)).end()
         try:
-            cells = _parse(pa.py_buffer(content)[start:], layout, quoted=b'"' in content)
+            cells = _parse(pa.py_buffer(content)[start:], layout, b'"' in content, BLOCK_BYTES)
         except pa.ArrowInvalid:
             pass  # the slow reader mends the rows, or names the line
         else:
             if not _ends_inside_quotes(cells, content):
                 return cells
-    return _parse(pa.py_buffer(_tidied(content, layout, name)), layout, quoted=True)
+    return _parse(pa.py_buffer(_tidied(content, layout, name)), layout, True, MAX_BLOCK_BYTES)
 
 
-def _parse(body: pa.Buffer, layout: Layout, quoted: bool) -> pa.Table:
+def _parse(body: pa.Buffer, layout: Layout, quoted: bool, block_size: int) -> pa.Table:
     places = [str(place) for place in range(len(layout.header))]
     types = dict.fromkeys(places, pa.large_string())
     if not body.size:
         return pa.schema(types).empty_table()
     # Every block makes one chunk of every column, so wide files need large blocks.
-    block_size = min(2**30, max(2**24, len(places) * 2**15))
+    block_size = min(MAX_BLOCK_BYTES, max(block_size, len(places) * 2**15))
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
         pyarrow.csv.ReadOptions(column_names=places, block_size=block_size),

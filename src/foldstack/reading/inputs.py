@@ -15,11 +15,17 @@ from foldstack.reading.sources import NESTED, Source, damage_refused, is_table, 
 MAX_NESTED_ZIPS = 3
 # Best first: a file is a candidate only when no file matches an earlier pattern.
 PATTERNS = {
-    "sample": (r"^samples? ?submissions?$", r"(sample|example).*(sub|entry|solution)|submi.*(sample|example|format)",
-               r"submission|submit", r"^(sample|sub|ss)$|benchmark"),
-    "train": (r"^train(ing)?$", r"^(\w+ )?train(ing)? ?(data|set|dataset|values|features)$", r"\btrain(ing|set|data)?\b"),
-    "test": (r"^test(ing)?$", r"^(\w+ )?test(ing)? ?(data|set|dataset|values|features)$", r"\btest(ing|set|data)?\b"),
-}  # fmt: skip
+    "sample": (
+        r"^samples? ?submissions?$",
+        r"(sample|example).*(sub|entry|solution)|submi.*(sample|example|format)",
+        r"submission|submit",
+        r"^(sample|sub|ss)$|benchmark",
+    ),
+    **{
+        role: (rf"^{role}(ing)?$", rf"^{role}(ing)? ?(data|set|data ?set)$", rf"\b{role}(ing)?(set|data)?\b")
+        for role in ("train", "test")
+    },
+}
 
 
 @dataclass(frozen=True)

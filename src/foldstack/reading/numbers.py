@@ -1,11 +1,14 @@
 """Numbers as they are written: decimal points or commas, grouped thousands, currency, percent, true and false."""
 
+import re
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.reading.cells import blank_to_null
-from foldstack.reading.parsed import Convention, Parsed, parse_distinct
+from foldstack.reading.parsed import FIRST_CELLS, LONG_COLUMN, Convention, Parsed, missing_to_null, parse_distinct
 
 EXACT_INTEGERS = 2.0**53
 WORDS = {
@@ -21,7 +24,11 @@ REWRITES = (
     (r"^\+", ""),
 )
 MARKS = {Convention.POINT: (r"\.", ","), Convention.COMMA: (",", r"\.")}
-COULD_BE_GROUPED = r"^-?([1-9]\d{0,2}\.\d{3}|\d{0,3})$"
+GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"
+
+
+def may_be_number(cell: str) -> bool:
+    return cell in WORDS or not re.search(r"[^\W\de]", cell)
 
 
 def parse_numbers(text: pa.ChunkedArray) -> Parsed:
@@ -29,8 +36,7 @@ def parse_numbers(text: pa.ChunkedArray) -> Parsed:
     if plain is None:
         return parse_distinct(text, _read)
     fractional = bool((plain > np.floor(plain)).any())
-    # Zeros after the point make "1.000" whole, and it may still be a thousand.
-    if _all_match(text[:50], COULD_BE_GROUPED) and _has_point(text) and _all_match(text, COULD_BE_GROUPED):
+    if _could_be_grouped(text, plain):
         return parse_distinct(text, _read)
     return Parsed(plain, int((plain == plain).sum()), proven=frozenset([Convention.POINT] * fractional))
 
@@ -52,19 +58,21 @@ def is_code(text: pa.ChunkedArray, values: np.ndarray) -> bool:
 
 def _plain(text: pa.ChunkedArray) -> np.ndarray | None:
     """The fast path. Arrow is slow to fail, so the first cells are tried alone."""
-    try:
-        blank_to_null(text[:200]).cast(pa.float64())
-        return blank_to_null(text).cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
+    for without_missing in (blank_to_null, missing_to_null):
+        with suppress(pa.ArrowInvalid):
+            if len(text) > LONG_COLUMN:
+                without_missing(text[:FIRST_CELLS]).cast(pa.float64())
+            return without_missing(text).cast(pa.float64()).to_numpy()
+    return None
 
 
-def _all_match(text: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
-
-
-def _has_point(text: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.match_substring(text, ".")).as_py())
+def _could_be_grouped(text: pa.ChunkedArray, values: np.ndarray) -> bool:
+    """Whether every point could part thousands, as in 1.234."""
+    if any("." in cell and not re.match(GROUPED, cell) for cell in text[:10].to_pylist()):
+        return False
+    if (np.abs(values) >= 1000).any() or not pc.any(pointed := pc.match_substring(text, ".")).as_py():
+        return False
+    return bool(pc.all(pc.match_substring_regex(text.filter(pointed), GROUPED)).as_py())
 
 
 def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
@@ -84,11 +92,9 @@ def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
 
 def _digits(words: pa.Array, percent: pa.Array, decimal: str, group: str) -> pa.Array:
     group = f"[{group} '’]"
-    whole = (
-        rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"
-        if "," in group
-        else rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+"
-    )
+    whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+"
+    if "," in group:
+        whole += r"|[1-9]\d?(,\d\d)+,\d{3}"  # India: 12,34,567
     fits = pc.match_substring_regex(words, rf"^-?(({whole})({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?$")
     bare = pc.replace_substring(pc.replace_substring_regex(pc.if_else(fits, words, None), group, ""), ",", ".")
     values = bare.cast(pa.float64())

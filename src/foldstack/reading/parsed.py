@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from foldstack.reading.cells import distinct
 
 # Missing among numbers and dates. In a column of words they stay words.
-MISSING_WORDS = pa.array(
-    [
-        *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "(null)", "none", "nil", "\\n"),
-        *("missing", "unknown", "not available", "undefined", "(blank)", "-", "--", "---", "–", "—", "?", "."),
-        *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
-    ],
-    pa.large_string(),
-)
+MISSING_WORDS = {
+    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "(null)", "none", "nil", "\\n"),
+    *("missing", "unknown", "not available", "undefined", "(blank)", "-", "--", "---", "–", "—", "?", "."),
+    *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
+}
+MISSING = pa.array(MISSING_WORDS, pa.large_string())
+# A long column's first cells are tried alone, before all of them.
+LONG_COLUMN, FIRST_CELLS = 5_000, 200
 
 
 class Convention(StrEnum):
@@ -42,6 +42,10 @@ class Parsed:
         return int(np.argmax((one != other) & ~np.isnan(one)))
 
 
+def missing_to_null(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), MISSING), None, text)
+
+
 def parse_distinct(text: pa.ChunkedArray, read: Callable[[pa.Array], dict[Convention, np.ndarray]]) -> Parsed:
     """`read` gives each convention's values, NaN or NaT where a cell does not fit it."""
     words, places = distinct(text)
@@ -49,7 +53,7 @@ def parse_distinct(text: pa.ChunkedArray, read: Callable[[pa.Array], dict[Conven
     (first, one), (second, other) = read(words).items()
     fits_one, fits_other = ~np.isnan(one), ~np.isnan(other)
     fits = fits_one | fits_other
-    missing = pc.is_in(pc.utf8_lower(words), MISSING_WORDS).to_numpy(zero_copy_only=False)
+    missing = pc.is_in(pc.ascii_lower(words), MISSING).to_numpy(zero_copy_only=False)
     needs = {first: fits_one & ~fits_other, second: fits_other & ~fits_one}
     parsed = Parsed(
         values=np.where(fits_one, one, other)[rows],
