@@ -1,0 +1,18 @@
+"""The first stage, as 01_folds.py calls it."""
+
+from pathlib import Path
+
+from foldstack.competition.fold_file import first_stage
+from foldstack.competition.folds import Folds, Split
+from foldstack.competition.loading import load_competition
+from foldstack.core.console import say
+from foldstack.core.folder import Folder
+from foldstack.core.scripts import stage
+
+
+@stage
+def make_folds(split: Split | None = None, folder: str | Path | Folder | None = None) -> Folds:
+    """Write oof/folds.csv, unless it is current or the competitor's own."""
+    competition = load_competition(folder)
+    say(competition.describe())
+    return first_stage(competition, split or Split())

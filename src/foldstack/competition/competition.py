@@ -1,0 +1,72 @@
+"""The one place that knows the id, targets, task, classes, metric and submission shape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from foldstack.competition.ids import Naming
+from foldstack.competition.sample import Sample
+from foldstack.competition.settings import Settings
+from foldstack.competition.sheet import listed
+from foldstack.core.folder import Folder
+from foldstack.reading.schema import Schema
+from foldstack.scoring.metrics import Metric, Submits
+from foldstack.scoring.target import Target, Task
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Competition:
+    folder: Folder
+    settings: Settings
+    metric: Metric
+    target: Target
+    id_column: str
+    naming: Naming
+    train_ids: pd.Index
+    test_ids: pd.Index
+    schema: Schema
+    train: pd.DataFrame
+    test: pd.DataFrame
+    y: np.ndarray
+    weights: np.ndarray | None
+    extra: pd.DataFrame | None
+    extra_y: np.ndarray | None
+    group: pd.Series | None  # the columns that the settings name for the folds; test need not have them
+    time: pd.Series | None
+    sample: Sample
+    notes: tuple[str, ...]  # on what was left out
+    key: str  # changes with the content, and decides whether saved results are current
+    stamp: str  # changes whenever a file or a setting may have
+
+    def describe(self) -> str:
+        extra = "" if self.extra is None else f", {len(self.extra):,} extra"
+        made = self.naming.describe()
+        chosen = "" if self.settings.metric else " (from the files; --metric changes it)"
+        weighted = "" if self.weights is None else f", weighted by {self.settings.weight!r}"
+        return "\n".join(
+            [
+                f"Data: {len(self.train):,} train rows, {len(self.test):,} test{extra}; {self.train.shape[1]} columns; "
+                f"id {self.id_column!r}{'' if made == self.id_column else f' ({made})'}.",
+                f"Target: {listed(self.target.names)}, {self.target.task}{self._classes()}.",
+                f"Metric: {self.metric.name}{chosen}{weighted}. Submission: {self._answer()}.",
+                *([" ".join(self.notes)] if self.notes else []),
+            ]
+        )
+
+    __repr__ = describe
+
+    def _classes(self) -> str:
+        classes = self.target.classes
+        if self.target.task in (Task.BINARY, Task.MULTILABEL):
+            return f", positive class {classes[1]!r}"
+        return f", {len(classes)} classes ({listed(classes, 4)})" if classes else ""
+
+    def _answer(self) -> str:
+        if self.sample.per_class:
+            return "a column per class"
+        if self.metric.submits == Submits.TOP_K:
+            return f"the top {self.metric.top_k} labels"
+        if self.metric.submits == Submits.LABELS:
+            return "labels"
+        return "probabilities" if self.target.is_classification else "values"

@@ -1,0 +1,144 @@
+"""oof/folds.csv: made when absent, replaced only by the first stage, and never when the competitor wrote it."""
+
+import hashlib
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foldstack.competition.caching import cached
+from foldstack.competition.competition import Competition
+from foldstack.competition.folds import Folds, Split, SplitKind
+from foldstack.competition.splitting import adopt, make_split, own_fold_file, read_labels, split_column, with_structure
+from foldstack.competition.stamps import remember_keys
+from foldstack.competition.submission import csv_bytes
+from foldstack.core.console import say
+from foldstack.core.errors import InputError
+from foldstack.core.files import digest, file_digest, locked, read_record, stamp, write_bytes, write_record
+from foldstack.core.folder import Folder
+from foldstack.core.scripts import FIRST_STAGE, read_script, stage_script
+
+RUN_FIRST_STAGE = "Run `foldstack run` or src/01_folds.py to make them anew"
+
+
+def ensure_folds(competition: Competition) -> Folds:
+    """The folds on disk. When there are none, the first stage makes them."""
+    folder = competition.folder
+    with locked(folder.oof / ".folds.lock"):
+        if not folder.folds.exists():
+            return _first_stage(competition, _script_split(folder))
+        record = _record(folder)
+        folds = _read(competition, record)
+    if record and record["settings"] != _fold_settings(competition):
+        say(f"The folds were made under other settings, and are kept. {RUN_FIRST_STAGE}.")
+    return folds
+
+
+def first_stage(competition: Competition, split: Split | None = None) -> Folds:
+    """The folds that the data, the settings and the split call for. Prints them in one line."""
+    with locked(competition.folder.oof / ".folds.lock"):
+        return _first_stage(competition, split or _script_split(competition.folder))
+
+
+def _first_stage(competition: Competition, split: Split) -> Folds:
+    folder = competition.folder
+    record = _record(folder)
+    recipe = {"data_key": competition.key, "settings": _fold_settings(competition), "split": str(split.kind)}
+    by_hand = folder.folds.exists() and record is None
+    names_a_file = isinstance(competition.settings.folds, str) and own_fold_file(competition) != folder.folds
+    if (by_hand and not names_a_file) or (record and recipe.items() <= record.items()):
+        folds = _read(competition, record)
+    else:
+        made = make_split(competition, split)
+        _write(competition, made, recipe)
+        folds = _remembered(competition, cached(folder, "folds", _cache_key(competition), lambda: _keyed(made)))
+    say(folds.describe())
+    return folds
+
+
+def _script_split(folder: Folder) -> Split:
+    path = stage_script(folder, FIRST_STAGE)
+    reading = read_script(folder, path)
+    split = reading.args[0] if reading.args else reading.kwargs.get("split", Split())
+    if not isinstance(split, Split):
+        raise InputError(f"{path.name} gives make_folds {split!r}. Give it a Split, such as Split(SplitKind.TIME).")
+    return split
+
+
+def _fold_settings(competition: Competition) -> str:
+    settings = competition.settings
+    own = file_digest(own_fold_file(competition)) if isinstance(settings.folds, str) else settings.folds
+    columns = [column for column in (competition.group, competition.time) if column is not None]
+    # The data's key does not cover a group or time column that only train has.
+    values = [
+        _array_digest(pd.util.hash_array(column.array)) for column in columns if column.name not in competition.train
+    ]
+    return digest(own, settings.seed, settings.group, settings.time, values)
+
+
+def _record_path(folder: Folder) -> Path:
+    return folder.folds.with_suffix(".json")
+
+
+def _record(folder: Folder) -> dict[str, Any] | None:
+    """How the fold file was made; None when it was not made here, or has been edited since."""
+    if not (folder.folds.exists() and _record_path(folder).exists()):
+        return None
+    record = read_record(_record_path(folder))
+    return record if record.get("file") == file_digest(folder.folds) else None
+
+
+def _write(competition: Competition, folds: Folds, recipe: dict[str, str]) -> None:
+    folder = competition.folder
+    table = pd.DataFrame({"id": competition.train_ids, "fold": folds.labels})
+    content = csv_bytes(table.set_axis([competition.id_column, "fold"], axis=1))
+    if folder.folds.exists() and folder.folds.read_bytes() != content:
+        earlier = folder.history / f"folds-{time.strftime('%Y%m%d-%H%M%S')}-{file_digest(folder.folds)[:6]}.csv"
+        earlier.parent.mkdir(exist_ok=True)
+        folder.folds.replace(earlier)
+        say(f"The folds have changed. The earlier ones are in {earlier.relative_to(folder.root)}.")
+    # The record comes first, so that a crash never leaves a file of ours that looks hand-written.
+    made = {"kind": folds.kind, "column": folds.column, "reason": folds.reason}
+    write_record(_record_path(folder), recipe | made | {"file": hashlib.sha256(content).hexdigest()[:16]})
+    write_bytes(folder.folds, content)
+
+
+def _read(competition: Competition, record: dict[str, Any] | None) -> Folds:
+    folder = competition.folder
+
+    def parse() -> Folds:
+        if record is None:
+            reason = "oof/folds.csv is your own (delete it to have them made)"
+            return _keyed(adopt(competition, read_labels(competition, folder.folds), reason))
+        try:
+            labels = read_labels(competition, folder.folds)
+        except InputError:
+            raise InputError(f"{folder.folds} was made for other training rows. {RUN_FIRST_STAGE}.") from None
+        if record["column"] is not None and split_column(competition, record["column"]) is None:
+            raise InputError(f"{folder.folds} was made by {record['column']!r}, which is gone. {RUN_FIRST_STAGE}.")
+        return _keyed(
+            with_structure(competition, labels, SplitKind(record["kind"]), record["column"], record["reason"])
+        )
+
+    return _remembered(competition, cached(folder, "folds", _cache_key(competition), parse))
+
+
+def _cache_key(competition: Competition) -> object:
+    return competition.stamp, stamp(competition.folder.folds)
+
+
+def _keyed(folds: Folds) -> Folds:
+    parts = [_array_digest(part) for part in (folds.labels, folds.groups, folds.times) if part is not None]
+    return replace(folds, key=digest(folds.kind, parts))
+
+
+def _array_digest(values: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
+
+
+def _remembered(competition: Competition, folds: Folds) -> Folds:
+    remember_keys(competition.folder, competition.stamp, competition.key, folds.key)
+    return folds

@@ -1,0 +1,117 @@
+"""Class labels: which spellings mean the same class, and in what order the classes come."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from foldstack.competition.sheet import MISSING_WORDS, NUMERAL, Sheet, listed
+from foldstack.core.errors import InputError
+
+MAX_CLASSES = 1000
+YES_OR_NO = {"true", "false", "yes", "no"}
+# Words that name the class which a competition does not score for.
+NEGATIVE = {"no", "n", "false", "negative", "neg", "none", "normal", "absent", "benign", "healthy", "legit", "other"}
+# Words with an order of their own, lowest first.
+SCALES = (
+    ("none", "very low", "low", "medium", "moderate", "high", "very high"),
+    ("none", "minimal", "mild", "moderate", "severe", "extreme"),
+    ("very bad", "terrible", "bad", "poor", "fair", "average", "good", "very good", "great", "excellent"),
+    ("very negative", "negative", "neutral", "positive", "very positive"),
+    ("small", "medium", "large"),
+)
+
+
+def meaning(label: str) -> str:
+    """The same for 1 and 1.0, and for True and TRUE."""
+    if label.casefold() in YES_OR_NO:
+        return label.casefold()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
+
+
+def number_in(label: str) -> float | None:
+    written = label.replace(",", ".")
+    return float(written) if re.fullmatch(NUMERAL, written) else None
+
+
+def find_classes(sheet: Sheet, columns: Sequence[str]) -> tuple[str, ...]:
+    """Each class under its commonest spelling. Of two classes the positive one comes last."""
+    spellings: Counter[str] = Counter()
+    for column in columns:
+        counts = sheet.text(column).value_counts()
+        if len(counts) > MAX_CLASSES + len(MISSING_WORDS):
+            raise _too_many(sheet, column, len(counts))
+        spellings.update(counts.to_dict())
+    del spellings[""]
+    # Among words, "NA" may be a class. Among numbers, or beside yes and no, it is a gap.
+    labels = [label for label in spellings if label.casefold() not in MISSING_WORDS]
+    if not all(number_in(label) is not None or meaning(label) in YES_OR_NO for label in labels):
+        labels = list(spellings)
+    classes: dict[str, str] = {}
+    for label in sorted(labels, key=lambda label: (-spellings[label], label)):
+        classes.setdefault(meaning(label), label)
+    if len(classes) > MAX_CLASSES:
+        raise _too_many(sheet, columns[0], len(classes))
+    return _in_order(classes.values())
+
+
+def _too_many(sheet: Sheet, column: str, count: int) -> InputError:
+    return InputError(
+        f"{sheet.name}, column {column!r}: {count:,} different labels, and the limit is {MAX_CLASSES:,} classes. "
+        "For a quantity, give a metric such as --metric rmse; for another column, --target."
+    )
+
+
+def _in_order(labels: Iterable[str]) -> tuple[str, ...]:
+    ordered = sorted(labels, key=lambda label: (number_in(label) or 0, label.casefold(), label))
+    if len(ordered) == 2 and _is_negative(ordered[1], ordered[0]) and not _is_negative(*ordered):
+        ordered.reverse()
+    return tuple(ordered)
+
+
+def _is_negative(label: str, other: str) -> bool:
+    label, other = label.casefold(), other.casefold()
+    negation = rf"(no|non|not)[ _-].*|(no|non|not|un|dis|in){re.escape(other)}"
+    return label in NEGATIVE or re.fullmatch(negation, label) is not None
+
+
+def ordinal_levels(classes: Sequence[str], place: str) -> dict[str, float]:
+    """Each class with its number, lowest first."""
+    words = [re.sub(r"[_-]", " ", label.casefold()) for label in classes]
+    numbers = [number_in(label) for label in classes]
+    if None not in numbers:
+        return {label: number or 0.0 for label, number in zip(classes, numbers, strict=True)}
+    digits = [re.search(r"\d+", label) for label in classes]
+    if scale := next((scale for scale in SCALES if set(words) <= set(scale)), None):
+        ranks = [scale.index(word) for word in words]
+    elif len({int(found[0]) for found in digits if found}) == len(classes):
+        ranks = [int(found[0]) for found in digits if found]
+    elif len(classes) == 2 or all(len(label) == 1 for label in classes):
+        ranks = list(range(len(classes)))
+    else:
+        raise InputError(
+            f"{place}: the metric needs classes in order, and {listed(classes)} show none. "
+            "Write them as numbers, or begin each with its rank, as in '1 low'."
+        )
+    return {label: float(level) for level, (_, label) in enumerate(sorted(zip(ranks, classes, strict=True)))}
+
+
+def class_indices(sheet: Sheet, column: str, classes: Sequence[str]) -> np.ndarray:
+    """Each row's place among the classes, or NaN where it has no label."""
+    index = {meaning(label): float(at) for at, label in enumerate(classes)}
+    codes, labels = pd.factorize(sheet.text(column))
+    # A file other than train may spell a class in another case, or say 1 for yes.
+    others = {label.casefold(): at for label, at in index.items()}
+    if set(index) <= YES_OR_NO | {"0", "1"} and len(index) == 2:
+        others |= {"0": 0.0, "no": 0.0, "false": 0.0, "1": 1.0, "yes": 1.0, "true": 1.0}
+    others = dict.fromkeys(MISSING_WORDS, np.nan) | others
+    found = [index.get(meaning(label), others.get(meaning(label).casefold())) for label in labels]
+    if None in found:
+        code = found.index(None)
+        raise InputError(
+            f"{sheet.place(int((codes == code).argmax()), column)}: {labels[code]!r} is none of the training "
+            f"file's classes ({listed(classes)}). Spell it as one of them, or delete the row."
+        )
+    return np.array(found, dtype=np.float64)[codes]

@@ -1,0 +1,128 @@
+"""From the target columns and the metric to the task and `y`."""
+
+import numpy as np
+
+from foldstack.competition.labels import MAX_CLASSES, class_indices, find_classes, meaning, number_in, ordinal_levels
+from foldstack.competition.sheet import Sheet, listed
+from foldstack.core.errors import InputError
+from foldstack.reading.schema import Kind
+from foldstack.scoring.metrics import Metric
+from foldstack.scoring.target import Target, Task
+
+FEW_VALUES = 20  # whole numbers with more different values than this look like a quantity
+
+
+def obvious_metric(train: Sheet, names: list[str], sample: Sheet | None, answers: list[str]) -> str:
+    """The metric that the files leave no doubt about."""
+    cells = [] if sample is None else sample.text(answers[0]).iloc[:1000].unique().tolist()
+    fractions = any((number_in(cell) or 0) % 1 for cell in cells)
+    if len(answers) > len(names):
+        return "logloss"
+    if _is_quantity(train, names, fractions):
+        return "rmse"
+    classes = find_classes(train, names)
+    known = set(map(meaning, classes))
+    worded = any(number_in(label) is None for label in classes)
+    if cells and not known & set(map(meaning, cells)):
+        if len(guesses := cells[0].split()) > 1 and len(classes) > 2:
+            return f"map@{len(guesses)}"
+        if len(classes) == 2 and fractions:
+            return "auc"
+    if len(classes) == 2 and not worded and fractions:
+        return "auc"
+    if cells and worded and known >= set(map(meaning, cells)):
+        return "accuracy"
+    usual = "auc, logloss, accuracy or f1" if len(classes) <= 2 else "accuracy, macro_f1, qwk or rmse"
+    raise InputError(
+        f"The files do not show how {listed(names)} is scored, and that decides what to submit. "
+        f"Give the metric on the competition's page with --metric, for example {usual}."
+    )
+
+
+def _is_quantity(train: Sheet, names: list[str], sample_has_fractions: bool) -> bool:
+    for name in names:
+        kind, values = train.typed(name)
+        distinct = values.dropna().unique()
+        if kind == Kind.NUMBER and len(distinct) > 2:
+            many = len(distinct) > min(MAX_CLASSES, max(FEW_VALUES, len(train) / 10))
+            if many or sample_has_fractions or (len(distinct) > FEW_VALUES and (distinct % 1).any()):
+                return True
+    return False
+
+
+def settle_target(train: Sheet, names: list[str], metric: Metric, answers: list[str]) -> Target:
+    several = len(names) > 1
+    place = f"{train.name}, column {listed(names)}"
+    quantity = Task.MULTITARGET if several else Task.REGRESSION
+    labelled = {Task.MULTILABEL} if several else {Task.BINARY, Task.MULTICLASS, Task.ORDINAL}
+    if not labelled & set(metric.tasks) and quantity not in metric.tasks:
+        raise InputError(f"{place}: {metric.name} cannot score {len(names)} target columns. Choose another --metric.")
+    if quantity in metric.tasks and not (labelled & set(metric.tasks) and _is_labels(train, names, answers)):
+        return Target(quantity, tuple(names))
+
+    classes = find_classes(train, names)
+    if len(classes) < 2:
+        raise _constant(train, names[0], classes[0] if classes else None)
+    if len(classes) > FEW_VALUES and any((number_in(label) or 0) % 1 for label in classes):
+        raise InputError(
+            f"{place}: values such as {listed(classes, 3)} are a quantity, but {metric.name} scores classes. "
+            "Give a metric such as --metric rmse, or another column with --target."
+        )
+    if several and len(classes) > 2:
+        raise InputError(
+            f"{place}: several targets must each hold the same two labels, but these hold {listed(classes)}. "
+            "Mend the labels, or for quantities give a metric such as --metric rmse."
+        )
+    fitting = [Task.MULTILABEL] if several else [Task.BINARY] * (len(classes) == 2) + [Task.MULTICLASS, Task.ORDINAL]
+    task = next((task for task in fitting if task in metric.tasks), fitting[0])
+    try:
+        metric.require(task)
+    except InputError as fault:
+        raise InputError(f"{place}: {len(classes)} classes ({listed(classes)}). {fault}") from None
+    if task == Task.ORDINAL:
+        levels = ordinal_levels(classes, place)
+        return Target(task, tuple(names), tuple(levels), tuple(levels.values()))
+    return Target(task, tuple(names), classes)
+
+
+def _is_labels(train: Sheet, names: list[str], answers: list[str]) -> bool:
+    """Decides for a metric that takes classes and quantities alike."""
+    columns = [train.typed(name) for name in names]
+    return len(answers) > len(names) or all(kind != Kind.NUMBER or values.nunique() <= 2 for kind, values in columns)
+
+
+def encode_target(sheet: Sheet, target: Target, metric: Metric) -> np.ndarray:
+    """`y`, with NaN where a row has no target."""
+    if target.task == Task.ORDINAL:
+        indices = class_indices(sheet, target.names[0], target.classes)
+        return np.interp(indices, np.arange(len(target.levels)), target.levels)[:, None]
+    if target.classes:
+        return np.column_stack([class_indices(sheet, name, target.classes) for name in target.names])
+    purpose = f"For classes, give a metric such as --metric accuracy in place of {metric.name}."
+    y = np.column_stack([sheet.numbers(name, purpose) for name in target.names])
+    if metric.name == "rmsle" and (y < 0).any():
+        row, column = np.argwhere(y < 0)[0]
+        raise InputError(
+            f"{sheet.place(row, target.names[column])}: {y[row, column]:g} is negative, and rmsle takes the "
+            "target's logarithm. Mend the value or leave it blank, or give --metric rmse."
+        )
+    return y
+
+
+def check_varies(train: Sheet, target: Target, y: np.ndarray) -> None:
+    """`y` holds only the rows that are kept."""
+    for name, values in zip(target.names, y.T, strict=True):
+        if not len(values):
+            raise _constant(train, name, None)
+        if values.min() == values.max():
+            raise _constant(
+                train, name, target.classes[int(values[0])] if target.is_classification else f"{values[0]:g}"
+            )
+
+
+def _constant(train: Sheet, name: str, value: str | None) -> InputError:
+    fault = "no row has a target" if value is None else f"the target is constant, {value!r} in every row"
+    return InputError(
+        f"{train.name}, column {name!r}: {fault}, so there is nothing to learn. "
+        "Check that the file is whole, or name another column with --target."
+    )
