@@ -1,12 +1,11 @@
 """Where the MLflow mirror lives, and whether the disk holds anything that it has not seen."""
 
 import os
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from foldstack.core.files import digest, stamp, write_record
+from foldstack.core.files import digest, write_record
 from foldstack.core.folder import Folder
 from foldstack.reporting import records
 
@@ -38,17 +37,8 @@ def artifacts_directory(folder: Folder) -> Path:
 
 def disk_key(folder: Folder) -> str | None:
     """Changes with any record and with the place of the mirror. None when there is nothing to log."""
-    stamps = []
-    for path in (
-        *records.model_paths(folder),
-        *records.superseded_paths(folder),
-        *records.tuning_paths(folder),
-        *records.submission_paths(folder),
-        folder.leaderboard,
-    ):
-        with suppress(FileNotFoundError):  # a run may be moving it
-            stamps.append((str(path), stamp(path)))
-    return digest(stamps, own_tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME")) if stamps else None
+    key = records.records_key(folder)
+    return key and digest(key, own_tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME"))
 
 
 def read_state(folder: Folder) -> dict[str, Any]:

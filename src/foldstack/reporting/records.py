@@ -1,11 +1,12 @@
 """Reading the saved records for display. One that is missing or damaged is only left out."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from foldstack.core.errors import InputError
-from foldstack.core.files import read_record
+from foldstack.core.files import digest, read_record, stamp
 from foldstack.core.folder import Folder
 
 Record = dict[str, Any]
@@ -37,6 +38,16 @@ def tuning_paths(folder: Folder) -> list[Path]:
 def submission_paths(folder: Folder) -> list[Path]:
     """Oldest first."""
     return sorted(folder.earlier_submissions.glob("[!.]*.json"))
+
+
+def records_key(folder: Folder) -> str | None:
+    """Changes with any record and with the folder's place, without reading one. None when there are none."""
+    paths = [*model_paths(folder), *superseded_paths(folder), *tuning_paths(folder), *submission_paths(folder)]
+    stamps = []
+    for path in (*paths, folder.leaderboard):
+        with suppress(FileNotFoundError):  # a run may be moving it
+            stamps.append((str(path), stamp(path)))
+    return digest(stamps) if stamps else None
 
 
 def submissions(folder: Folder) -> list[Record]:

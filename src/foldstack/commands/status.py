@@ -1,0 +1,77 @@
+"""`foldstack status`: the models and submissions. It trains nothing and moves nothing."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from foldstack.competition.stamps import known_keys
+from foldstack.core.console import say, table
+from foldstack.core.errors import InputError
+from foldstack.core.folder import Folder
+from foldstack.core.scripts import find_folder
+from foldstack.reporting.records import Record
+from foldstack.reporting.standings import remarks, shown, standings, submission_rows
+from foldstack.store.results import list_results
+
+MOST_SUBMISSIONS = 10
+
+
+def status(folder: str | Path | Folder | None = None, as_json: bool = False) -> None:
+    folder = find_folder(folder)
+    if not folder.root.is_dir():
+        raise InputError(f"There is no folder {folder.root}. Give the competition's folder with --dir.")
+    keys: tuple[str | None, str | None] = (None, None)
+    unchecked = None
+    try:
+        keys = known_keys(folder) or _fresh_keys(folder)
+    except InputError as mistake:
+        unchecked = str(mistake)
+    found = standings(folder, list_results(folder, *keys)) | {"unchecked": unchecked}
+    if as_json:
+        print(json.dumps(found, indent=1))
+    else:
+        say("\n\n".join(_paragraphs(folder, found)))
+
+
+def _fresh_keys(folder: Folder) -> tuple[str | None, str | None]:
+    """The slow way, by reading the data."""
+    if not folder.folds.exists():
+        return None, None
+    from foldstack.competition.fold_file import ensure_folds
+    from foldstack.competition.loading import load_competition
+
+    with redirect_stdout(sys.stderr):  # keeps --json clean
+        competition = load_competition(folder)
+        return competition.key, ensure_folds(competition).key
+
+
+def _paragraphs(folder: Folder, found: Record) -> list[str]:
+    metric, submissions = found["metric"], found["submissions"]
+    paragraphs = []
+    if found["models"]:
+        rows = [
+            [m["name"], shown(m["cv_score"]), shown(m["seconds"], ".1f"), shown(m["weight"], ".0%"), remarks(m, metric)]
+            for m in found["models"]
+        ]
+        paragraphs.append(_table_with_remarks(["model", f"CV {metric or 'score'}", "seconds", "weight", ""], rows))
+    else:
+        paragraphs.append(f"No models in {folder.oof} yet. Start with `foldstack run`.")
+    if submissions:
+        header, rows = submission_rows(submissions)
+        paragraphs.append(_table_with_remarks(header, rows[:MOST_SUBMISSIONS]))
+        if len(rows) > MOST_SUBMISSIONS:
+            paragraphs[-1] += f"\nand {len(rows) - MOST_SUBMISSIONS} earlier; --json lists them all."
+    if count := found["superseded"]:
+        place = folder.history.relative_to(folder.root)
+        paragraphs.append(f"{count} superseded result{'s' * (count > 1)} in {place}.")
+    if found["unchecked"]:
+        paragraphs.append(f"The results could not be checked against the data: {found['unchecked']}")
+    return paragraphs
+
+
+def _table_with_remarks(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The last column is prose, so it hangs to the left."""
+    lines = table(header[:-1], [row[:-1] for row in rows]).split("\n")
+    return "\n".join(f"{line}  {row[-1]}".rstrip() for line, row in zip(lines, [header, *rows], strict=False))

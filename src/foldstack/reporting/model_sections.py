@@ -1,0 +1,134 @@
+"""The report's sections on the models and their stack."""
+
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+
+from foldstack.core.errors import InputError
+from foldstack.reporting import records
+from foldstack.reporting.charts import heatmap, strip
+from foldstack.reporting.evidence import Evidence, read_rows
+from foldstack.reporting.markup import Markup, html_table
+from foldstack.reporting.page import figures, note, with_remarks
+from foldstack.reporting.record_charts import curves_chart, shares_chart, trials_chart
+from foldstack.reporting.standings import remarks, shown, submission_rows
+from foldstack.store.predictions import read_one
+
+MOST_CORRELATED, MOST_CURVES, MOST_STUDIES = 16, 6, 6
+CORRELATED_ROWS, CORRELATED_OUTPUTS = 10_000, 8
+
+
+def models(evidence: Evidence) -> list[Markup]:
+    found, metric = evidence.standings["models"], evidence.standings["metric"]
+    if not found:
+        return [note("No models yet. Start with `foldstack run`.")]
+    # One scale for all, set by the better half so that one poor model does not squash the others.
+    scale = [score for model in found[: len(found) // 2 + 3] if not model["stale"] for score in model["fold_scores"]]
+    low, high = min(scale, default=0), max(scale, default=0)
+    rows = [
+        [
+            model["name"],
+            shown(model["cv_score"]),
+            shown(float(np.std(model["fold_scores"])) if model["fold_scores"] else None),
+            "" if model["stale"] else strip(model["fold_scores"], low, high),
+            shown(model["seconds"], ".1f"),
+            shown(model["weight"], ".0%"),
+            remarks(model, metric),
+        ]
+        for model in found
+    ]
+    header = [
+        "model",
+        f"CV {metric or 'score'}",
+        "fold std",
+        f"folds, {shown(low)} to {shown(high)}",
+        "seconds",
+        "weight",
+        "",
+    ]
+    return [with_remarks(html_table(header, rows))]
+
+
+def stack(evidence: Evidence) -> list[Markup]:
+    record = evidence.stack
+    if not record:
+        return []
+    charts = {"Each model's weight": shares_chart(record.get("weights", {}))}
+    if records.scored_trials(record):
+        charts["Optuna's search"] = trials_chart(record)
+    settings = ", ".join(f"{name} = {value}" for name, value in (record.get("parameters") or {}).items())
+    return [note(f"Method: {record['method']}. Decision rule: {record.get('decision')}.\n{settings}"), figures(charts)]
+
+
+def correlation(evidence: Evidence) -> list[Markup]:
+    rows, centred = evidence.scored_rows(CORRELATED_ROWS), {}
+    for model in evidence.leaders[:MOST_CORRELATED]:
+        with suppress(InputError, OSError, ValueError):  # the stack says what is wrong with a file
+            values = evidence.competition.metric.transform.forward(_sampled_oof(evidence, model["name"], rows))
+            centred[model["name"]] = (values - values.mean(0)).ravel()
+    if len(centred) < 2:
+        return []
+    matrix = np.corrcoef(list(centred.values()))
+    lowest = min(float(np.nan_to_num(matrix, nan=1).min()), 0.999)
+    texts = [[shown(value, ".3f") for value in row] for row in matrix.tolist()]
+    return [
+        note(
+            f"Between the out-of-fold predictions of the {len(centred)} leading models, on {len(rows):,} rows. "
+            "A good model with pale cells adds the most to a stack."
+        ),
+        heatmap(list(centred), ((matrix - lowest) / (1 - lowest)).tolist(), texts),
+    ]
+
+
+def _sampled_oof(evidence: Evidence, name: str, rows: np.ndarray) -> np.ndarray:
+    result, outputs = evidence.results[name], evidence.competition.target.outputs
+    some = slice(None, None, -(-len(outputs) // CORRELATED_OUTPUTS))
+    if result.record is None:
+        return read_one(evidence.competition, evidence.folds, result)[0][rows, some]
+    return read_rows(result.path / "oof.parquet", outputs[some], rows)
+
+
+def importances(evidence: Evidence) -> list[Markup]:
+    found = [
+        (model, shares)
+        for model in evidence.leaders
+        if (shares := records.importances(evidence.results[model["name"]].path))
+    ]
+    if not found:
+        return []
+    weighted = sum(model["weight"] or 0 for model, _ in found)
+    total: Counter[str] = Counter()
+    for model, shares in found:
+        weight = (model["weight"] or 0) / weighted if weighted else 1 / len(found)
+        total.update({name: weight * share for name, share in shares.items()})
+    first, first_shares = found[0]
+    mean = "All models, by their weight in the stack" if weighted else "The mean of all models"
+    return [
+        note("A feature that is derived from a column counts for that column."),
+        figures({mean: shares_chart(dict(total)), f"{first['name']} alone": shares_chart(first_shares)}),
+    ]
+
+
+def learning_curves(evidence: Evidence) -> list[Markup]:
+    charts = {}
+    for model in evidence.leaders:
+        if len(charts) < MOST_CURVES and (curves := records.curves(evidence.results[model["name"]].path)):
+            charts[model["name"]] = curves_chart(curves)
+    return [note("One line per fold."), figures(charts)] if charts else []
+
+
+def tuning(evidence: Evidence) -> list[Markup]:
+    studies = map(records.record_or_empty, records.tuning_paths(evidence.competition.folder))
+    latest = sorted(filter(records.scored_trials, studies), key=lambda study: study["created"])[-MOST_STUDIES:]
+    charts = {f"{study['name']}: {study['metric']} {shown(study['cv_score'])}": trials_chart(study) for study in latest}
+    return (
+        [note("The best trial was chosen on these folds, so its score is flattered."), figures(charts)]
+        if charts
+        else []
+    )
+
+
+def submissions(evidence: Evidence) -> list[Markup]:
+    found = evidence.standings["submissions"]
+    return [with_remarks(html_table(*submission_rows(found)))] if found else []

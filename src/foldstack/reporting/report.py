@@ -1,0 +1,77 @@
+"""Assembling submissions/report.html."""
+
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+
+from foldstack import __version__
+from foldstack.competition.competition import Competition
+from foldstack.competition.folds import Folds
+from foldstack.core.files import digest, stamp, write_bytes
+from foldstack.reporting import data_sections, error_sections, model_sections
+from foldstack.reporting.evidence import Evidence
+from foldstack.reporting.markup import Markup, tag
+from foldstack.reporting.page import note, page, warning
+from foldstack.reporting.records import records_key
+from foldstack.reporting.standings import shown
+
+SECTIONS: dict[str, Callable[[Evidence], list[Markup]]] = {
+    "Models": model_sections.models,
+    "Stack": model_sections.stack,
+    "Correlation": model_sections.correlation,
+    "Importances": model_sections.importances,
+    "Learning curves": model_sections.learning_curves,
+    "Errors": error_sections.errors,
+    "Train and test": data_sections.shift,
+    "Leaks": data_sections.leaks,
+    "Tuning": model_sections.tuning,
+    "Submissions": model_sections.submissions,
+}
+READING_ROWS = {"Correlation", "Errors", "Train and test", "Leaks"}  # the others need only small records
+
+
+def write_report(competition: Competition, folds: Folds, deadline: float | None = None, always: bool = False) -> None:
+    """Does nothing when nothing changed. Past the deadline, the sections that read rows are left out."""
+    evidence, path = Evidence(competition, folds), competition.folder.report
+    seal = f"<!-- {_key(evidence)} -->\n".encode()
+    with suppress(FileNotFoundError):
+        if not always and path.read_bytes().endswith(seal):
+            return
+    sections = {}
+    for name, section in SECTIONS.items():
+        if name in READING_ROWS and deadline is not None and time.monotonic() >= deadline:
+            sections[name], seal = [note("The budget left no time for this. `foldstack report` adds it.")], b""
+            continue
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0/0 is shown as a dash
+            if parts := section(evidence):
+                sections[name] = parts
+    write_bytes(path, page(competition.folder.root.name, _opening(evidence), sections).encode() + seal)
+
+
+def _key(evidence: Evidence) -> str:
+    competition = evidence.competition
+    elsewhere = [result.path for result in evidence.results.values() if result.record is None]
+    return digest(
+        __version__,
+        competition.key,
+        competition.metric.name,
+        evidence.folds.key,
+        evidence.standings,
+        records_key(competition.folder),
+        [stamp(file) for directory in elsewhere for file in sorted(directory.glob("*"))],
+    )
+
+
+def _opening(evidence: Evidence) -> list[Markup]:
+    stack, parts = evidence.stack, []
+    if stack:
+        direction = "higher" if stack["greater_is_better"] else "lower"
+        score = tag("b", f"CV {stack['metric']} {shown(stack['cv_score'])}")
+        parts.append(tag("p", score, f" ({direction} is better) from {len(stack['models'])} models", class_="headline"))
+        if stack.get("best_single") and len(stack["models"]) > 1:
+            gain = f"{shown(stack.get('gain'))} ± {shown(stack.get('gain_error'))}"
+            parts.append(tag("p", f"The stack gains {gain} on the best single model, {stack['best_single']}."))
+        if not evidence.stack_is_current:
+            parts.append(warning("The data, settings or models changed after this submission. Run `foldstack run`."))
+    return [*parts, note(f"{evidence.competition.describe()}\n{evidence.folds.describe()}")]

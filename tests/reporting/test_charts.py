@@ -1,0 +1,35 @@
+from xml.etree import ElementTree
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foldstack.reporting.charts import Series, bar_chart, heatmap, plot, ticks
+from foldstack.reporting.markup import html_table
+
+ELEMENTS = {"svg", "text", "title", "rect", "path", "line", "div", "table", "thead", "tbody", "tr", "th", "td"}
+texts = st.text() | st.sampled_from(["<script>alert(1)</script>", '"><img src=x>', "&amp;", "\x00", "값" * 99])
+
+
+@given(texts)
+def test_any_name_stays_text(name):
+    drawn = [
+        bar_chart({name: 1.0}),
+        plot([Series(name, [0, 1], [0, 1])], name, name),
+        heatmap([name], [[1.0]], [[name]], name),
+        html_table([name], [[name]]),
+    ]
+    for markup in drawn:
+        assert {element.tag.rpartition("}")[2] for element in ElementTree.fromstring(markup).iter()} <= ELEMENTS
+
+
+@given(st.lists(st.tuples(st.floats(), st.floats())), st.booleans())
+def test_any_numbers_give_finite_coordinates(points, dots):
+    chart = plot([Series("", [x for x, _ in points], [y for _, y in points], dots)], "x", "y", slope=1)
+    values = " ".join(value for element in ElementTree.fromstring(chart).iter() for value in element.attrib.values())
+    assert "nan" not in values and "inf" not in values
+
+
+@given(st.floats(-1e12, 1e12), st.floats(-1e12, 1e12))
+def test_ticks_are_few_and_distinct(first, second):
+    labels = [label for _, label in ticks([first, second])]
+    assert 1 <= len(labels) == len(set(labels)) <= 7

@@ -1,0 +1,66 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from foldstack.competition.folds import Folds, SplitKind
+from foldstack.reporting.columns import ROW_ORDER, check_columns
+from foldstack.scoring.target import Task
+
+
+def noise(count, seed, columns=3):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(count, columns))).add_prefix("x")
+    return table.assign(
+        name=pd.array([f"{seed}-{row}" for row in range(count)], "string[pyarrow]"),
+        city=pd.array(rng.choice([*map(str, range(300)), None], count), "string[pyarrow]"),
+        day=pd.to_datetime(rng.integers(0, 900, count), unit="D"),
+        empty=np.nan,
+    )
+
+
+def check(train, test, y, task=Task.BINARY, groups=None):
+    y = np.asarray(y, float).reshape(len(train), -1)
+    competition = SimpleNamespace(train=train, test=test, y=y, target=SimpleNamespace(task=task))
+    return check_columns(competition, Folds(np.arange(len(train)) % 5, SplitKind.STRATIFIED, groups=groups))
+
+
+TARGETS = {
+    Task.BINARY: lambda rng: rng.random(3000) < 0.03,
+    Task.MULTICLASS: lambda rng: rng.integers(0, 40, 3000),
+    Task.REGRESSION: lambda rng: rng.lognormal(0, 3, 3000),
+}
+
+
+@pytest.mark.parametrize("task", TARGETS)
+def test_a_copy_of_the_target_is_marked_and_noise_is_not(task):
+    y = TARGETS[task](np.random.default_rng(5))
+    checks = check(noise(3000, 0).assign(leak=y * 3.0), noise(1000, 1).assign(leak=y[:1000] * 3.0), y, task)
+    assert list(checks.suspects) == ["leak"]
+    assert checks.shift < 0.56
+
+
+def test_a_strong_column_that_test_lacks_and_a_sorted_file_are_marked():
+    y = np.arange(2000) >= 1000
+    after = y + np.random.default_rng(3).normal(0, 0.6, 2000)
+    checks = check(noise(2000, 0).assign(after=after), noise(500, 1).assign(after=np.nan), y)
+    assert set(checks.suspects) == {"after", ROW_ORDER} and "blank in test" in checks.suspects["after"]
+
+
+def test_a_group_is_no_leak_when_the_folds_keep_it_together():
+    groups = np.random.default_rng(0).integers(0, 100, 2000)
+    train, test, y = noise(2000, 0).assign(group=groups * 1.0), noise(500, 1).assign(group=-1.0), groups % 2
+    assert "group" in check(train, test, y).suspects
+    assert not check(train, test, y, groups=groups).suspects
+
+
+def test_one_shifted_column_is_found_among_many_and_many_alone_are_no_shift():
+    train, test, y = noise(1000, 0, 300), noise(1000, 1, 300), np.arange(1000) % 2
+    assert abs(check(train, test, y).shift - 0.5) < 0.04
+    checks = check(train, test.assign(x7=test.x7 + 2), y)
+    assert checks.shift > 0.85 and max(checks.shifts, key=checks.shifts.get) == "x7"
+
+
+def test_a_single_test_row_is_handled():
+    assert 0 <= check(noise(60, 0), noise(1, 1), np.arange(60) % 2).shift <= 1
