@@ -51,7 +51,7 @@ install() (
     fi
     echo unfinished >"$notes/place"
 
-    pip=("$python" -m pip install --quiet --disable-pip-version-check --no-compile)
+    pip=("$python" -m pip install -qq --disable-pip-version-check --no-compile)
     "${pip[@]}" $repair -r "$1" || fail "pip could not install $1; its reason is above."
     if [ -d src/foldstack ]; then # a folder from `foldstack init` has it in requirements.txt instead
         "${pip[@]}" $repair --no-deps -e . || fail "pip could not install foldstack; its reason is above."

@@ -1,0 +1,135 @@
+"""The exported kernel, run as Kaggle runs it: one file, somewhere else, with the data mounted."""
+
+import ast
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import Contest, rows, split
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from foldstack.kaggle.code_file import quoted
+
+EXPORT = ("kaggle", "export", "--competition", "toy-cup", "--owner", "ada", "--out", "kernel")
+
+
+def export(contest, *options):
+    done = contest.cli(*EXPORT, *options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return contest.folder / "kernel"
+
+
+def refusal(contest, *options):
+    done = contest.cli(*EXPORT, *options)
+    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    return done.stderr
+
+
+def run_kernel(kernel, root):
+    root.mkdir(exist_ok=True)
+    shutil.copy(kernel / "kernel.py", root / "script.py")
+    environment = os.environ | {"FOLDSTACK_KAGGLE_ROOT": str(root), "FOLDSTACK_MLFLOW": "0"}
+    return subprocess.run([sys.executable, "script.py"], cwd=root, env=environment, capture_output=True, text=True)
+
+
+def mount_with_another_test_set(trained, place):
+    """Half of the test rows, under new ids and in another order, as a hidden rerun would bring."""
+    shutil.copytree(trained.folder / "input", place)
+    for name in ("test.csv", "sample_submission.csv"):
+        table = pd.read_csv(place / name, dtype=str)[::-2]
+        table.assign(id="9" + table.id).to_csv(place / name, index=False)
+    expected = pd.read_csv(trained.folder / "submissions/submission.csv", dtype={"id": str})[::-2]
+    return expected.assign(id="9" + expected.id).reset_index(drop=True)
+
+
+@given(st.text("'\"\\\r\n\0\fN{é") | st.binary().map(lambda raw: raw.decode(errors="surrogateescape")))
+@example("x = '''a''''")
+def test_any_text_comes_out_of_the_kernel_as_it_went_in(text):
+    assert ast.literal_eval(quoted(text).encode().decode()) == text
+
+
+def test_the_kernel_carries_code_and_settings_only_with_the_competitors_first(contest):
+    contest.write(*split(rows().assign(x2="a private cell")))
+    (contest.folder / "competition.toml").write_text('metric = "auc"\n')
+    (contest.folder / "src/own").mkdir(parents=True)
+    for name, text in {"20_mine.py": "# 한국어\nx = 1\n", "own/tools.py": "", "kaggle.json": "a private key"}.items():
+        (contest.folder / "src" / name).write_text(text)
+    kernel = export(contest, "--device", "cuda")
+
+    code = (kernel / "kernel.py").read_text()
+    assert "a private cell" not in code and "a private key" not in code and "\n# 한국어\nx = 1\n" in code
+    names = list(runpy.run_path(kernel / "kernel.py")["FILES"])
+    assert names[:5] == ["competition.toml", "src/01_folds.py", "src/20_mine.py", "src/90_stack.py", "src/own/tools.py"]
+    assert all(name.startswith("src/foldstack/") for name in names[5:])
+    metadata = json.loads((kernel / "kernel-metadata.json").read_text())
+    assert metadata["is_private"] is True and metadata["enable_internet"] is False and metadata["machine_shape"]
+
+
+def test_a_long_competition_name_gives_a_title_that_kaggle_takes(contest):
+    metadata = json.loads((export(contest, "--competition", "A_long-" * 12) / "kernel-metadata.json").read_text())
+    assert len(metadata["title"]) <= 50 and metadata["id"] == "ada/" + "-".join(metadata["title"].lower().split())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("src/features.py", f"import os\nos.environ['KAGGLE_KEY'] = '{'0a' * 16}'\n", "features.py, line 2"),
+        ("src/table.py", f"# {'x' * 1_000_000}\n", "src/table.py"),
+        ("kernel/kernel.py", "my own kernel", "did not write"),
+    ],
+    ids=["credential", "too large", "someone's own"],
+)
+def test_what_must_not_be_exported_is_refused(contest, name, text, words):
+    (contest.folder / name).parent.mkdir(parents=True)
+    (contest.folder / name).write_text(text)
+    assert words in refusal(contest)
+    assert not (contest.folder / "kernel/kernel-metadata.json").exists()
+
+
+def test_mistakes_stop_the_export_rather_than_the_kernel(contest):
+    contest.write(*split(rows()))
+    assert "'lgbm'" in refusal(contest, "--models", "lgmb")
+    assert "not a Kaggle name" in refusal(contest, "--competition", "kaggle.com/c/titanic")
+    assert "metric" in refusal(contest)
+
+
+def test_the_kernel_repeats_the_local_run_on_a_swapped_test_set(trained, tmp_path):
+    kernel = export(trained, "--models", "lgbm", "linear", "--datasets", "bob/more")
+    root = tmp_path / "kaggle"
+    assert "Add toy-cup to the kernel's inputs" in run_kernel(kernel, root).stderr
+
+    expected = mount_with_another_test_set(trained, root / "input/competitions/toy-cup")
+    Contest(root / "more").write(*split(rows(50), 10))  # a dataset with a train.csv of its own
+    (root / "more/input").rename(root / "input/more")
+    done = run_kernel(kernel, root)
+    assert done.returncode == 0, done.stdout + done.stderr
+    submission = pd.read_csv(root / "working/submission.csv", dtype={"id": str})
+    assert submission.id.equals(expected.id) and submission.y.corr(expected.y) > 0.9
+    there, here = (
+        json.loads((path / "submission.json").read_text())
+        for path in (root / "working", trained.folder / "submissions")
+    )
+    assert there["cv_score"] == pytest.approx(here["cv_score"], abs=0.02)
+
+
+def test_the_inference_kernel_gives_the_local_predictions_without_training(trained, tmp_path):
+    kernel = export(trained, "--inference")
+    root = tmp_path / "kaggle"
+    expected = mount_with_another_test_set(trained, root / "input/toy-cup")
+    models = root / "input/datasets/ada/toy-cup-models"
+    models.mkdir(parents=True)
+    assert "Push again" in run_kernel(kernel, root).stderr
+
+    shutil.copytree(kernel / "models", models, dirs_exist_ok=True)
+    done = run_kernel(kernel, root)
+    assert done.returncode == 0, done.stdout + done.stderr
+    pd.testing.assert_frame_equal(pd.read_csv(root / "working/submission.csv", dtype={"id": str}), expected, atol=1e-6)
+
+    export(trained)  # a training kernel in the same folder must not upload the models
+    assert not list(kernel.glob("models/*"))
