@@ -41,12 +41,13 @@ class Competition:
 
     def describe(self) -> str:
         extra = "" if self.extra is None else f", {len(self.extra):,} extra"
+        columns = "1 column" if self.train.shape[1] == 1 else f"{self.train.shape[1]} columns"
         made = self.naming.describe()
         chosen = "" if self.settings.metric else " (from the files; --metric changes it)"
         weighted = "" if self.weights is None else f", weighted by {self.settings.weight!r}"
         return "\n".join(
             [
-                f"Data: {len(self.train):,} train rows, {len(self.test):,} test{extra}; {self.train.shape[1]} columns; "
+                f"Data: {len(self.train):,} train rows, {len(self.test):,} test{extra}; {columns}; "
                 f"id {self.id_column!r}{'' if made == self.id_column else f' ({made})'}.",
                 f"Target: {listed(self.target.names)}, {self.target.task}{self._classes()}.",
                 f"Metric: {self.metric.name}{chosen}{weighted}. Submission: {self._answer()}.",

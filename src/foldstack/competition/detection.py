@@ -7,10 +7,8 @@ from foldstack.competition.competition import Competition
 from foldstack.competition.sheet import flags, words_of
 
 # Whole numbers that go on counting in test may be days or patients. Only the column's name can tell.
-TIME_WORDS = {
-    *("time", "timestamp", "datetime", "date", "dt", "ts", "t", "d", "epoch", "period", "step", "timestep", "tick"),
-    *("hour", "day", "week", "wk", "month", "quarter", "year", "yr", "season", "era", "round", "yearmonth", "yyyymm"),
-}
+TIME_STEMS = ("time", "date", "hour", "day", "week", "month", "quarter", "year", "yyyy", "season", "period", "step")
+TIME_WORDS = {"t", "d", "dt", "ts", "wk", "yr", "epoch", "era", "round", "tick", "minute", "second"}
 PERIOD = r"\d{4}([-/._ ]?[QWM]|[-/._ ])\d{1,2}"  # 2024-Q1, 2024W07
 STRAY_SHARE = 0.01  # of test rows that may break the pattern
 FEWEST_TEST_ROWS = 10  # fewer may all be new or late by chance
@@ -39,7 +37,7 @@ def later_column(competition: Competition) -> str | None:
     found = {}
     for name in competition.train.columns:
         train, test = competition.train[name], competition.test[name]
-        if train.dtype.kind == "f" and not _names_time(name):
+        if not may_be_time(train):
             continue
         before, after = as_times(train), as_times(test)
         if before is None or after is None or np.isnan(before).mean() > 0.5 or np.isnan(after).mean() > 0.5:
@@ -51,22 +49,23 @@ def later_column(competition: Competition) -> str | None:
     return max(found, key=found.__getitem__, default=None)
 
 
-def _names_time(name: str) -> bool:
-    return any(word in TIME_WORDS or word.removesuffix("s") in TIME_WORDS for word in words_of(name))
+def may_be_time(column: pd.Series) -> bool:
+    words = words_of(str(column.name))
+    return column.dtype.kind != "f" or any(word in TIME_WORDS or word.startswith(TIME_STEMS) for word in words)
 
 
 def new_group_column(competition: Competition, count: int) -> str | None:
     """The column whose values repeat in train and never turn up in test."""
     train, test = competition.train, competition.test
     found = {name: groups for name in train.columns if (groups := _new_groups(train[name], test[name]))}
-    # Of nested groups the coarsest keeps the others whole too. But a handful of values may be a mere attribute
-    # of the real group, new in test by chance.
-    enough = [name for name in found if found[name] >= count]
-    return min(
-        enough or found,
-        default=None,
-        key=lambda name: (found[name] if enough else -found[name], train[name].dtype.kind == "f"),
-    )
+
+    # Of nested groups the coarsest keeps the others whole too. But a plain number, or a handful of values,
+    # may be a mere attribute of the real group that is new in test by chance.
+    def rank(name: str) -> tuple[bool, bool, int]:
+        is_plain_number = train[name].dtype.kind == "f" and not {"id", "code", "group"} & set(words_of(name))
+        return is_plain_number, found[name] < count, abs(found[name] - count)
+
+    return min(found, key=rank, default=None)
 
 
 def _new_groups(train: pd.Series, test: pd.Series) -> int:

@@ -2,15 +2,16 @@
 
 import hashlib
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition
+from foldstack.competition.content import content_digest
 from foldstack.competition.folds import Folds, Split, SplitKind
 from foldstack.competition.splitting import adopt, make_split, own_fold_file, read_labels, split_column, with_structure
 from foldstack.competition.stamps import remember_keys
@@ -27,11 +28,11 @@ RUN_FIRST_STAGE = "Run `foldstack run` or src/01_folds.py to make them anew"
 def ensure_folds(competition: Competition) -> Folds:
     """The folds on disk. When there are none, the first stage makes them."""
     folder = competition.folder
-    with locked(folder.oof / ".folds.lock"):
-        if not folder.folds.exists():
-            return _first_stage(competition, _script_split(folder))
+    with _lock(folder):
         record = _record(folder)
-        folds = _read(competition, record)
+        folds = _read(competition, record) if folder.folds.exists() else None
+    if folds is None:
+        return first_stage(competition)
     if record and record["settings"] != _fold_settings(competition):
         say(f"The folds were made under other settings, and are kept. {RUN_FIRST_STAGE}.")
     return folds
@@ -39,8 +40,15 @@ def ensure_folds(competition: Competition) -> Folds:
 
 def first_stage(competition: Competition, split: Split | None = None) -> Folds:
     """The folds that the data, the settings and the split call for. Prints them in one line."""
-    with locked(competition.folder.oof / ".folds.lock"):
-        return _first_stage(competition, split or _script_split(competition.folder))
+    split = split or _script_split(competition.folder)
+    with _lock(competition.folder):
+        folds = _first_stage(competition, split)
+    say(folds.describe())
+    return folds
+
+
+def _lock(folder: Folder) -> AbstractContextManager[None]:
+    return locked(folder.oof / ".folds.lock")
 
 
 def _first_stage(competition: Competition, split: Split) -> Folds:
@@ -50,19 +58,16 @@ def _first_stage(competition: Competition, split: Split) -> Folds:
     by_hand = folder.folds.exists() and record is None
     names_a_file = isinstance(competition.settings.folds, str) and own_fold_file(competition) != folder.folds
     if (by_hand and not names_a_file) or (record and recipe.items() <= record.items()):
-        folds = _read(competition, record)
-    else:
-        made = make_split(competition, split)
-        _write(competition, made, recipe)
-        folds = _remembered(competition, cached(folder, "folds", _cache_key(competition), lambda: _keyed(made)))
-    say(folds.describe())
-    return folds
+        return _read(competition, record)
+    made = make_split(competition, split)
+    _write(competition, made, recipe)
+    return _remembered(competition, cached(folder, "folds", _cache_key(competition), lambda: _keyed(made)))
 
 
 def _script_split(folder: Folder) -> Split:
     path = stage_script(folder, FIRST_STAGE)
     reading = read_script(folder, path)
-    split = reading.args[0] if reading.args else reading.kwargs.get("split", Split())
+    split = (reading.args[0] if reading.args else reading.kwargs.get("split")) or Split()
     if not isinstance(split, Split):
         raise InputError(f"{path.name} gives make_folds {split!r}. Give it a Split, such as Split(SplitKind.TIME).")
     return split
@@ -71,11 +76,8 @@ def _script_split(folder: Folder) -> Split:
 def _fold_settings(competition: Competition) -> str:
     settings = competition.settings
     own = file_digest(own_fold_file(competition)) if isinstance(settings.folds, str) else settings.folds
-    columns = [column for column in (competition.group, competition.time) if column is not None]
     # The data's key does not cover a group or time column that only train has.
-    values = [
-        _array_digest(pd.util.hash_array(column.array)) for column in columns if column.name not in competition.train
-    ]
+    values = [content_digest(column) for column in (competition.group, competition.time)]
     return digest(own, settings.seed, settings.group, settings.time, values)
 
 
@@ -131,12 +133,8 @@ def _cache_key(competition: Competition) -> object:
 
 
 def _keyed(folds: Folds) -> Folds:
-    parts = [_array_digest(part) for part in (folds.labels, folds.groups, folds.times) if part is not None]
+    parts = [content_digest(part) for part in (folds.labels, folds.groups, folds.times)]
     return replace(folds, key=digest(folds.kind, parts))
-
-
-def _array_digest(values: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
 
 
 def _remembered(competition: Competition, folds: Folds) -> Folds:

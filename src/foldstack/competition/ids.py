@@ -10,12 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.competition.sheet import TEXT, Sheet, flags, loose, numbered, words_of
+from foldstack.competition.sheet import Sheet, flags, loose, numbered, words_of
 from foldstack.core.errors import InputError
+from foldstack.reading.cells import TEXT
 from foldstack.reading.schema import Kind
 
 SEPARATORS = ("_", "-", "|", " ", ":", "/", ".", "#", "__")
 MOST_JOINED = 6
+ID_WORDS = {"id", "index", "idx", "key", "row"}
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,13 @@ class Identity:
     train_ids: pd.Series
     test_ids: pd.Series
     sample_rows: np.ndarray
-    own_column: str | None  # the input column that is the id and nothing else
+    own_columns: tuple[str, ...]  # the input columns that are the id and nothing else
 
 
 def identify(train: Sheet, test: Sheet, sample: Sheet | None, keys: list[str], given: str | None) -> Identity:
     """`keys` are the sample's id columns, and `given` is the id setting."""
     if sample is None or not keys:
-        name = given and (test.find(given) or train.need(given, "id")) or _likely_id(train, test)
+        name = given and (test.find(given) or train.need(given, "id")) or _likely_id(test, train)
         naming, rows = Naming((name,) if name else ()), np.arange(len(test))
         if sample is not None and len(sample) != len(test):
             raise InputError(
@@ -64,16 +66,17 @@ def identify(train: Sheet, test: Sheet, sample: Sheet | None, keys: list[str], g
         name = naming.columns[0] if len(naming.columns) == 1 else train.find(keys[0]) if len(keys) == 1 else None
     test_ids = checked_ids(naming, test)
 
-    own = name if name in train.columns or name in test.columns else None
-    if own in train.columns:
-        assert own is not None
-        train_ids = checked_ids(Naming((own,)), train)
+    own = [name] if name else []
+    if name and name not in train.columns and (first := _likely_id(train)) and first not in test.columns:
+        own.append(first)  # train_id beside test_id
+    if own and own[-1] in train.columns:
+        train_ids = checked_ids(Naming((own[-1],)), train)
     else:
         train_ids = naming.ids(train)
         if naming.columns and not is_unique(train_ids):  # train may repeat a combination that names a test row
             train_ids = numbered(len(train))
     column = name or (keys[0] if len(keys) == 1 else "id")
-    return Identity(column, naming, train_ids, test_ids, rows, own)
+    return Identity(column, naming, train_ids, test_ids, rows, tuple(own))
 
 
 def checked_ids(naming: Naming, sheet: Sheet) -> pd.Series:
@@ -137,12 +140,11 @@ def _iso(sheet: Sheet, column: str) -> pd.Series:
     return pd.Series(days.cast(pa.string()).fill_null(""), dtype=TEXT)
 
 
-def _likely_id(train: Sheet, test: Sheet) -> str | None:
-    named_id = [name for name in test.columns if loose(name) == "id"]
-    for name in named_id or test.columns[:1]:
-        if set(words_of(name)) & {"id", "index", "key"} and all(
-            is_unique(sheet.text(name)) for sheet in (train, test) if name in sheet.columns
-        ):
+def _likely_id(sheet: Sheet, *others: Sheet) -> str | None:
+    named_id = [name for name in sheet.columns if loose(name) == "id"]
+    for name in named_id or sheet.columns[:1]:
+        holders = [each for each in (sheet, *others) if name in each.columns]
+        if set(words_of(name)) & ID_WORDS and all(is_unique(each.text(name)) for each in holders):
             return name
     return None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.sheet import MISSING_WORDS, NUMERAL, Sheet, listed
+from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet, listed
 from foldstack.core.errors import InputError
 
 MAX_CLASSES = 1000
@@ -41,12 +41,12 @@ def find_classes(sheet: Sheet, columns: Sequence[str]) -> tuple[str, ...]:
     spellings: Counter[str] = Counter()
     for column in columns:
         counts = sheet.text(column).value_counts()
-        if len(counts) > MAX_CLASSES + len(MISSING_WORDS):
+        if len(counts) > MAX_CLASSES + len(GAP_WORDS):
             raise _too_many(sheet, column, len(counts))
         spellings.update(counts.to_dict())
     del spellings[""]
     # Among words, "NA" may be a class. Among numbers, or beside yes and no, it is a gap.
-    labels = [label for label in spellings if label.casefold() not in MISSING_WORDS]
+    labels = [label for label in spellings if label.casefold() not in GAP_WORDS]
     if not all(number_in(label) is not None or meaning(label) in YES_OR_NO for label in labels):
         labels = list(spellings)
     classes: dict[str, str] = {}
@@ -106,7 +106,7 @@ def class_indices(sheet: Sheet, column: str, classes: Sequence[str]) -> np.ndarr
     others = {label.casefold(): at for label, at in index.items()}
     if set(index) <= YES_OR_NO | {"0", "1"} and len(index) == 2:
         others |= {"0": 0.0, "no": 0.0, "false": 0.0, "1": 1.0, "yes": 1.0, "true": 1.0}
-    others = dict.fromkeys(MISSING_WORDS, np.nan) | others
+    others = dict.fromkeys(GAP_WORDS, np.nan) | others
     found = [index.get(meaning(label), others.get(meaning(label).casefold())) for label in labels]
     if None in found:
         code = found.index(None)

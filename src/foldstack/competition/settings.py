@@ -56,8 +56,8 @@ def update_settings(folder: Folder, options: dict[str, Any]) -> Settings:
                 del document[key]
                 say(f"Removed {key} from {folder.settings.name}.")
             else:
-                document[key] = list(value) if isinstance(value, tuple) else value
-                say(f"Saved {key} = {document.item(key).as_string()} in {folder.settings.name}.")
+                document[key] = written = tomlkit.item(list(value) if isinstance(value, tuple) else value)
+                say(f"Saved {key} = {written.as_string()} in {folder.settings.name}.")
         write_bytes(folder.settings, document.as_string().encode())
     return Settings(**stored | given)
 

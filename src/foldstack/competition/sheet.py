@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from foldstack.core.errors import InputError, suggestion
+from foldstack.reading.cells import TEXT
 from foldstack.reading.inputs import Source
 from foldstack.reading.schema import Kind, infer_and_convert, to_numbers
 from foldstack.reading.tables import as_text, match_columns, read_table
 
-TEXT = pd.StringDtype("pyarrow")
-MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?"]
+# Fewer than a column of numbers allows for, since "none" or "unknown" may well be a class.
+GAP_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?"]
 NUMERAL = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
@@ -104,7 +105,7 @@ class Sheet:
     def is_blank(self, column: str) -> bool:
         cells = self.frame[column]  # the first cell nearly always settles it
         return all(
-            flags(as_text(part).str.lower().isin(MISSING_WORDS)).all()
+            flags(as_text(part).str.lower().isin(GAP_WORDS)).all()
             for part in (cells.iloc[:1], cells.iloc[:1000], cells)
         )
 

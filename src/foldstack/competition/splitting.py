@@ -8,7 +8,7 @@ import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.dealing import deal_groups, deal_rows, strata_of, time_blocks
-from foldstack.competition.detection import as_times, later_column, new_group_column
+from foldstack.competition.detection import as_times, later_column, may_be_time, new_group_column
 from foldstack.competition.folds import NEVER_SCORED, Folds, Split, SplitKind
 from foldstack.competition.ids import Naming, checked_ids, positions
 from foldstack.competition.settings import MAX_FOLDS, Settings
@@ -101,14 +101,18 @@ def with_structure(
 
 def adopt(competition: Competition, labels: np.ndarray, reason: str) -> Folds:
     """The competitor's own folds. They count as time-ordered or grouped when they keep to such a column."""
-    for wanted in (SplitKind.TIME, SplitKind.GROUPED):
-        try:
-            kind, column, _ = _choose(competition, wanted, int(labels.max()) + 1)
-        except InputError:  # there is no such column
-            continue
-        folds = with_structure(competition, labels, kind, column, reason)
-        if _keeps_to_structure(folds):
+    called_for, column, _ = _choose(competition, SplitKind.AUTO, int(labels.max()) + 1)
+    candidates = [(called_for, column)] if column else []
+    if competition.group is not None:
+        candidates.append((SplitKind.GROUPED, str(competition.group.name)))
+    if labels.min() == NEVER_SCORED:  # as time folds have; the competitor may know of an order that test does not show
+        dated = (name for name, values in competition.train.items() if may_be_time(values) and values.count())
+        candidates += [(SplitKind.TIME, name) for name in dated if as_times(competition.train[name]) is not None]
+    for kind, name in candidates:
+        if _keeps_to_structure(folds := with_structure(competition, labels, kind, name, reason)):
             return folds
+    if column:
+        reason += f"; beware that they are not the {called_for} folds which {column!r} calls for"
     return with_structure(competition, labels, SplitKind.STRATIFIED, None, reason)
 
 

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.sheet import TEXT, flags, listed
+from foldstack.competition.sheet import flags, listed
 from foldstack.core.errors import InputError
+from foldstack.reading.cells import TEXT
 from foldstack.scoring.metrics import Submits
 from foldstack.scoring.target import Task
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from foldstack.competition.labels import MAX_CLASSES, class_indices, find_classes, meaning, number_in, ordinal_levels
-from foldstack.competition.sheet import Sheet, listed
+from foldstack.competition.sheet import Sheet, listed, words_of
 from foldstack.core.errors import InputError
 from foldstack.reading.schema import Kind
 from foldstack.scoring.metrics import Metric
@@ -23,12 +23,9 @@ def obvious_metric(train: Sheet, names: list[str], sample: Sheet | None, answers
     classes = find_classes(train, names)
     known = set(map(meaning, classes))
     worded = any(number_in(label) is None for label in classes)
-    if cells and not known & set(map(meaning, cells)):
-        if len(guesses := cells[0].split()) > 1 and len(classes) > 2:
-            return f"map@{len(guesses)}"
-        if len(classes) == 2 and fractions:
-            return "auc"
-    if len(classes) == 2 and not worded and fractions:
+    if cells and len(classes) > 2 and meaning(cells[0]) not in known and len(guesses := cells[0].split()) > 1:
+        return f"map@{len(guesses)}"
+    if len(classes) == 2 and fractions:
         return "auc"
     if cells and worded and known >= set(map(meaning, cells)):
         return "accuracy"
@@ -54,10 +51,9 @@ def settle_target(train: Sheet, names: list[str], metric: Metric, answers: list[
     several = len(names) > 1
     place = f"{train.name}, column {listed(names)}"
     quantity = Task.MULTITARGET if several else Task.REGRESSION
-    labelled = {Task.MULTILABEL} if several else {Task.BINARY, Task.MULTICLASS, Task.ORDINAL}
-    if not labelled & set(metric.tasks) and quantity not in metric.tasks:
+    if several and not {Task.MULTILABEL, quantity} & set(metric.tasks):
         raise InputError(f"{place}: {metric.name} cannot score {len(names)} target columns. Choose another --metric.")
-    if quantity in metric.tasks and not (labelled & set(metric.tasks) and _is_labels(train, names, answers)):
+    if quantity in metric.tasks:
         return Target(quantity, tuple(names))
 
     classes = find_classes(train, names)
@@ -79,16 +75,19 @@ def settle_target(train: Sheet, names: list[str], metric: Metric, answers: list[
         metric.require(task)
     except InputError as fault:
         raise InputError(f"{place}: {len(classes)} classes ({listed(classes)}). {fault}") from None
+    if task == Task.BINARY and len(answers) == 1 and _names_class(answers[0], names[0], *classes):
+        classes = classes[::-1]
     if task == Task.ORDINAL:
         levels = ordinal_levels(classes, place)
         return Target(task, tuple(names), tuple(levels), tuple(levels.values()))
     return Target(task, tuple(names), classes)
 
 
-def _is_labels(train: Sheet, names: list[str], answers: list[str]) -> bool:
-    """Decides for a metric that takes classes and quantities alike."""
-    columns = [train.typed(name) for name in names]
-    return len(answers) > len(names) or all(kind != Kind.NUMBER or values.nunique() <= 2 for kind, values in columns)
+def _names_class(answer: str, target: str, label: str, other: str) -> bool:
+    """Whether the sample's one column, such as is_fraud or Status_D, asks for the chance of this label."""
+    asked = set(words_of(answer)) - set(words_of(target))
+    named, rival = (bool(words_of(each)) and set(words_of(each)) <= asked for each in (label, other))
+    return named and not rival
 
 
 def encode_target(sheet: Sheet, target: Target, metric: Metric) -> np.ndarray:

@@ -1,0 +1,48 @@
+"""Row weights, from a column of train or from the competitor's function of it."""
+
+import re
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+
+from foldstack.competition.sheet import Sheet
+from foldstack.core.errors import InputError, suggestion
+from foldstack.core.folder import Folder
+from foldstack.core.scripts import release_own_modules, working_in
+from foldstack.reading.schema import infer_and_convert
+
+
+def row_weights(folder: Folder, weight: str, train: Sheet, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
+    """The weights of the rows that are kept."""
+    if train.find(weight) or not re.fullmatch(r"[\w.]+:\w+", weight):
+        source = train.need(weight, "weight")
+        weights = train.numbers(source, "Mend the cell, or name another column with --weight.")
+    else:
+        others = [name for name in train.columns if name not in features.columns]
+        whole = pd.concat([features, *infer_and_convert({train.name: train.frame}, others)[1]], axis=1)
+        source, weights = weight, _call_weight_function(folder, weight, whole[train.columns])
+    if (wrong := kept & ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(wrong.argmax())
+        raise InputError(f"{train.place(row, source)}: the weight is {weights[row]:g}. Make it a number, 0 or more.")
+    if not weights[kept].any():
+        raise InputError(f"{train.name}, column {source!r}: every weight is 0. Name another column with --weight.")
+    return weights[kept]
+
+
+def _call_weight_function(folder: Folder, weight: str, train: pd.DataFrame) -> np.ndarray:
+    module, name = weight.split(":")
+    path = folder.src / f"{module.replace('.', '/')}.py"
+    if not path.is_file():
+        raise InputError(f"weight is {weight!r}, but there is no {path}. Write it, or correct the setting.")
+    try:
+        with working_in(folder):
+            variables = vars(import_module(module))
+            if name not in variables:
+                raise InputError(f"{path.name} has no function {name!r}.{suggestion(name, variables)} Correct weight.")
+            weights = np.asarray(variables[name](train), dtype=np.float64)
+    finally:
+        release_own_modules(folder)
+    if weights.shape != (len(train),):
+        raise InputError(f"{weight} gave the shape {weights.shape}. Return one weight for each of {len(train)} rows.")
+    return weights
