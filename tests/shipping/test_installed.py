@@ -86,9 +86,13 @@ def test_init_overwrites_nothing(contest):
     assert contest.cli("init", "requirements.txt").returncode == 2
 
 
+def applies(requirement):
+    return not requirement.marker or requirement.marker.evaluate()
+
+
 def pins(name):
     lines = [Requirement(line) for line in (ROOT / name).read_text().splitlines() if not line.startswith("#")]
-    return {pin.name: str(pin.specifier).removeprefix("==") for pin in lines}
+    return {pin.name: str(pin.specifier).removeprefix("==") for pin in lines if applies(pin)}
 
 
 def test_the_pins_satisfy_pyproject_and_bring_no_cuda():
@@ -98,7 +102,7 @@ def test_the_pins_satisfy_pyproject_and_bring_no_cuda():
         line for extra, lines in project["optional-dependencies"].items() if extra != "transformer" for line in lines
     ]
     for pinned, lines in ((default, project["dependencies"]), (with_tests, tools)):
-        for wanted in map(Requirement, lines):
+        for wanted in filter(applies, map(Requirement, lines)):
             assert wanted.name == "foldstack" or pinned[canonicalize_name(wanted.name)] in wanted.specifier
     assert default.items() <= with_tests.items()
     assert not [name for name in with_tests if name.startswith(("nvidia", "torch", "foldstack"))]

@@ -103,10 +103,14 @@ def _export(args: argparse.Namespace) -> None:
     for name in args.models:
         if name not in scripts:
             raise InputError(f"No script in {folder.src} is called {name!r}.{suggestion(name, scripts)}")
+    settings = read_settings(folder)
     if has_inputs(folder):
         load_competition(folder)
-    elif read_settings(folder).metric is None:
+    elif settings.metric is None:
         say(f"{folder.settings} names no metric, so the kernel will stop unless the sample submission decides it.")
+    for file in (settings.extra, settings.folds):
+        if isinstance(file, str) and not args.datasets:
+            say(f"A kernel carries no data. Unless {file} is the competition's own, attach it with --datasets.")
 
     out = Export(_path(args.out))
     export(folder, out, args.owner, Job(args.competition, tuple(options), tuple(args.datasets)), args.inference)

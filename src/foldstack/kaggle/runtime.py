@@ -13,6 +13,7 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError, exit_on_mistake
 from foldstack.core.folder import Folder
 from foldstack.reading.inputs import find_inputs
+from foldstack.reading.sources import ENDINGS, unpack
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,11 @@ def _predict(folder: Folder, archive: Path) -> int:
         packed.extractall(folder.root)
     settings = read_settings(folder)
     test = find_inputs(folder, settings.train, settings.test, settings.sample).test
-    return _foldstack(folder, "predict", str(test.path), f"--out={folder.submission}")
+    file = test.path
+    if test.member:  # `predict` takes a whole file
+        file = folder.root / ENDINGS.sub(r"\1", test.name, count=1)
+        file.write_bytes(unpack(test))
+    return _foldstack(folder, "predict", str(file), f"--out={folder.submission}")
 
 
 def _foldstack(folder: Folder, verb: str, *arguments: str) -> int:
