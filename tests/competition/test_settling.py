@@ -298,3 +298,23 @@ def test_the_first_stage_needs_no_model_library_and_status_no_data_library(conte
         "from foldstack.competition.stamps import *; assert known_keys(Folder(Path())) and 'numpy' not in sys.modules",
     ):
         subprocess.run([sys.executable, "-c", f"import sys; {code}"], cwd=contest.folder, check=True)
+
+
+def test_each_file_may_be_saved_in_its_own_way(contest):
+    train, test = split(rows().assign(y=lambda t: (t.x1 * 10).round(1), town=np.resize(["Köln", "Rom"], 500)))
+    plain = load(contest, train.round(2), test.round(2), metric="rmse")
+    inputs = contest.folder / "input"
+    train.round(2).to_csv(inputs / "train.csv", sep=";", decimal=",", encoding="utf-8-sig", index=False)
+    (inputs / "test.csv").unlink()
+    test.round(2).drop(columns="y").rename(columns=str.upper).astype({"TOWN": "category"}).to_parquet(
+        inputs / "test.pq"
+    )
+    test[["id", "y"]].astype(float).to_csv(inputs / "sample_submission.csv", sep="\t", encoding="utf-16", index=False)
+    found = load_competition(contest.folder)
+    assert found.key == plain.key and found.sample.given["id"][0] == "400.0"
+
+
+def test_a_single_test_row(contest):
+    train, test = split(rows().assign(day=pd.date_range("2024-01-01", periods=500)[::-1]), 1)
+    found = load(contest, train, test.assign(x2=""))
+    assert list(found.test) == ["x1", "x2", "day"] and list(found.test_ids) == ["499"]
