@@ -1,0 +1,93 @@
+"""Scores in the competition's own metric: the stack's, each model's, and the difference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldstack.competition.competition import Competition
+from foldstack.competition.folds import Folds
+from foldstack.scoring.metrics import Decision, Submits
+from foldstack.stacking.nesting import cross_fit, merged
+from foldstack.stacking.scales import evenly
+from foldstack.store.predictions import Predictions
+
+TABLE_RULE_ROWS = 10_000  # enough for a decision rule that only ranks a model in the table
+PLAUSIBLE_ERROR = 0.7  # of the reference's
+NEAR_PERFECT = 1e-3
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A decision rule whose labels are already known."""
+
+    labels: np.ndarray
+
+    def apply(self, predictions: np.ndarray) -> np.ndarray:
+        return self.labels
+
+    def describe(self) -> str:
+        return "each fold's own rule"
+
+
+@dataclass(frozen=True)
+class Judge:
+    competition: Competition
+    folds: Folds
+
+    def decision(self, predictions: np.ndarray, rows: np.ndarray) -> Decision:
+        competition = self.competition
+        if not len(rows) or competition.metric.submits != Submits.LABELS:
+            return competition.metric.plain_decision(competition.target)
+        return competition.metric.fit_decision(
+            competition.target, competition.y[rows], predictions[rows], self._weights(rows)
+        )
+
+    def labels(self, predictions: np.ndarray, most_rows: int | None = None) -> np.ndarray | None:
+        """Each fold's by the rule fitted to its advisers, for a metric that scores labels."""
+        if self.competition.metric.submits != Submits.LABELS:
+            return None
+        folds = merged(self.folds)
+
+        def fit(advisers: list[int]) -> Decision:
+            rows = np.flatnonzero(np.isin(folds.labels, advisers))
+            return self.decision(predictions, evenly(rows, most_rows or len(rows)))
+
+        labels = np.zeros(self.competition.y.shape, dtype=int)
+        for rows, decision in cross_fit(folds, fit):
+            labels[rows] = decision.apply(predictions[rows])
+        return labels
+
+    def score(self, predictions: np.ndarray, labels: np.ndarray | None, rows: np.ndarray) -> float:
+        competition, decision = self.competition, None if labels is None else Decided(labels[rows])
+        y, predictions = competition.y.take(rows, axis=0), predictions.take(rows, axis=0)
+        return competition.metric.score(competition.target, y, predictions, self._weights(rows), decision)
+
+    def fold_scores(self, predictions: np.ndarray, labels: np.ndarray | None) -> list[float]:
+        return [self.score(predictions, labels, self.folds.split(k)[1]) for k in range(self.folds.count)]
+
+    def model_scores(self, saved: Predictions) -> dict[str, float]:
+        rows, scores = np.flatnonzero(self.folds.scored), {}
+        for name, oof in zip(saved.names, saved.oof, strict=True):
+            record = saved.records[name] or {}
+            if record.get("metric") == self.competition.metric.name and not self.competition.metric.files:
+                scores[name] = record["cv_score"]
+            else:
+                scores[name] = self.score(oof, self.labels(oof, TABLE_RULE_ROWS), rows)
+        return scores
+
+    def error(self, score: float) -> float:
+        return 1 - score if self.competition.metric.greater_is_better else score
+
+    def suspicious(self, saved: Predictions, scores: dict[str, float]) -> list[str]:
+        """Those made elsewhere that far outdo the best one trained here, or failing that every other one."""
+        errors = {name: self.error(score) for name, score in scores.items()}
+        own = [errors[name] for name in saved.names if saved.records[name]]
+
+        def bar(name: str) -> float:
+            reference = own or [error for other, error in errors.items() if other != name]
+            return PLAUSIBLE_ERROR * min(reference) if reference else NEAR_PERFECT
+
+        return [name for name in saved.names if not saved.records[name] and -1e-9 <= errors[name] < bar(name)]
+
+    def _weights(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.competition.weights is None else self.competition.weights[rows]

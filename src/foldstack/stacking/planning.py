@@ -1,0 +1,64 @@
+"""What the stack will cost and roughly what it will find, for those who plan around it."""
+
+import time
+
+import numpy as np
+
+from foldstack.competition.competition import Competition
+from foldstack.competition.folds import Folds
+from foldstack.stacking.batches import make_fold
+from foldstack.stacking.linear import expand
+from foldstack.stacking.scales import Scale, evenly
+from foldstack.stacking.space import Family, Settings, Space
+
+BOOSTER_ROWS = 10_000  # with fewer, trees find only noise in what the linear blend leaves
+BOOSTER_OUTPUTS = 20
+CUT_BOOSTER, CUT_TRIALS = "the booster family", "some trials"
+QUICK_CELLS = 1_000_000
+
+
+def search_rows(outputs: int, models: int) -> int:
+    """Trials see at most this many rows. The blend that wins is fitted on all."""
+    return max(min(50_000, 2_000_000 // (outputs * (models + 10))), min(10_000, 500_000 // outputs))
+
+
+def estimate_seconds(rows: int, outputs: int, models: int, test_rows: int) -> float:
+    """The whole last stage on one core, without the booster."""
+    return 0.5 + 6e-8 * (rows + test_rows / 2) * outputs * (models + 10) + 0.01 * models
+
+
+def booster_fits(competition: Competition, models: int, deadline: float | None) -> bool:
+    """Whether there is time for the whole stack, even if the booster wins in every fold."""
+    rows, outputs = len(competition.y), len(competition.target.outputs)
+    booster = 1.5 + 6e-5 * outputs * min(rows, search_rows(outputs, models)) + 2e-5 * outputs * rows
+    needed = estimate_seconds(rows, outputs, models, len(competition.test_ids)) + booster
+    return deadline is None or time.monotonic() + needed < deadline
+
+
+def suited_space(
+    space: Space, competition: Competition, models: int, deadline: float | None
+) -> tuple[Space, list[str]]:
+    """The space without the families that cannot pay here, and what of that the clock decided."""
+    if competition.metric.name != "auc":
+        space = space.without(Family.RANK_MEAN)
+    if len(competition.y) < BOOSTER_ROWS or len(competition.target.outputs) > BOOSTER_OUTPUTS:
+        return space.without(Family.BOOSTER), []
+    quicker = space.without(Family.BOOSTER)
+    if quicker == space or booster_fits(competition, models, deadline):
+        return space, []
+    return quicker, [CUT_BOOSTER]
+
+
+def quick_blend(competition: Competition, folds: Folds, oofs: list[np.ndarray]) -> tuple[float, np.ndarray]:
+    """The default blend on a sample: its loss, and each model's share.
+
+    The loss is in-sample. It is comparable between calls, since it is on the same rows and in the metric's space.
+    """
+    outputs = len(competition.target.outputs)
+    rows = evenly(np.flatnonzero(folds.scored), max(2000, QUICK_CELLS // (25 * outputs)))
+    scale = Scale.fitted(competition, oofs, rows)
+    fold = make_fold(competition, scale, oofs, rows, lambda: np.empty((len(rows), 0)))
+    blend = expand(Settings(), [fold]).fit(Settings(), [fold])
+    loss = scale.loss.per_row(blend.apply(fold) * scale.spread, fold.y * scale.spread) @ fold.weights / len(rows)
+    shares = blend.shared + 1e-12
+    return float(loss), shares / shares.sum()

@@ -1,0 +1,97 @@
+"""Choosing the meta-model from a set of folds, and from nothing else."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foldstack.stacking.batches import Blend, Fold
+from foldstack.stacking.booster import fit_booster
+from foldstack.stacking.linear import Expansion, descend, expand
+from foldstack.stacking.means import fit_mean
+from foldstack.stacking.space import Family, Settings, Space
+
+SIMPLE = (Settings(Family.MEAN), Settings(Family.BEST_SINGLE))
+# The gain, in standard errors, that a blend needs. The search picks the luckiest of many, so its bar is higher.
+SEARCH_MARGIN = 1.0
+BLEND_MARGIN = 0.25
+
+
+@dataclass
+class Search:
+    folds: dict[int, Fold]  # a sample of each
+    advisers: Callable[[int], list[int]]
+    space: Space
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    _losses: dict[Settings, np.ndarray] = field(default_factory=dict)
+
+    def choose(self, trials: int, seed: int, deadline: float) -> Settings:
+        """The first start, unless the search clearly beats it or a simple blend is as good."""
+        chosen = self.space.starts()[0]
+        if not self._splits:
+            return chosen
+        best = min([chosen, *self._study(trials, seed, deadline)], key=self._mean_loss)
+        if self._beats(best, chosen, SEARCH_MARGIN):
+            chosen = best
+        simple = min(SIMPLE, key=self._mean_loss)
+        return chosen if self._beats(chosen, simple, BLEND_MARGIN) else simple
+
+    def fit(self, settings: Settings, folds: Sequence[Fold], exact: bool = False) -> Blend:
+        """Trials take the linear blend from the expansion. An exact fit goes on from there, on any rows."""
+        if settings.family not in (Family.LINEAR, Family.BOOSTER):
+            return fit_mean(settings, folds)
+        expansion = self._expansion
+        sample = list(self.folds.values())
+        if exact and (folds != sample or settings != Settings()):
+            expansion = descend(expansion.fit(settings, sample), expansion.loss, settings, folds)
+        linear = expansion.fit(settings, folds)
+        if settings.family == Family.LINEAR:
+            return linear
+        return fit_booster(linear, expansion.loss, settings.passthrough, folds)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return expand(Settings(), list(self.folds.values()))
+
+    @cached_property
+    def _splits(self) -> list[tuple[list[Fold], Fold]]:
+        splits = (
+            ([self.folds[n] for n in self.advisers(k) if n in self.folds], fold) for k, fold in self.folds.items()
+        )
+        return [(train, valid) for train, valid in splits if train]
+
+    def _study(self, trials: int, seed: int, deadline: float) -> list[Settings]:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        starts = self.space.starts()
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=len(starts), seed=seed))
+        for start in starts:
+            study.enqueue_trial({"family": start.family, **start.parameters()})
+        tried: list[Settings] = []
+        while len(tried) < trials and time.monotonic() < deadline:
+            trial = study.ask()
+            tried.append(settings := self.space.suggest(trial))
+            study.tell(trial, value := self._mean_loss(settings))
+            self.trials.append({"number": trial.number, "value": value, "parameters": trial.params})
+        return tried
+
+    def _row_losses(self, settings: Settings) -> np.ndarray:
+        if settings not in self._losses:
+            self._losses[settings] = np.concatenate(
+                [
+                    valid.scale.loss.per_row(self.fit(settings, train).apply(valid), valid.y) * valid.weights
+                    for train, valid in self._splits
+                ]
+            )
+        return self._losses[settings]
+
+    def _mean_loss(self, settings: Settings) -> float:
+        return float(self._row_losses(settings).mean(dtype=float))
+
+    def _beats(self, challenger: Settings, holder: Settings, margin: float) -> bool:
+        gains = self._row_losses(holder) - self._row_losses(challenger)
+        return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))

@@ -1,0 +1,75 @@
+"""The submission's record: how good the stack is and what it is made of, as data and as text."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from foldstack.core.console import figure, table
+from foldstack.stacking.judging import Judge
+from foldstack.stacking.nesting import Choice
+from foldstack.store.predictions import Predictions
+
+MOST_SHOWN = 40
+
+
+def summarise(judge: Judge, saved: Predictions, choice: Choice, nested: np.ndarray) -> dict[str, Any]:
+    metric, scored = judge.competition.metric, np.flatnonzero(judge.folds.scored)
+    labels = judge.labels(nested)
+    cv_score, fold_scores = judge.score(nested, labels, scored), judge.fold_scores(nested, labels)
+    model_scores = judge.model_scores(saved)
+    best = min(saved.names, key=lambda name: judge.error(model_scores[name]))
+    best_oof, record = saved.oof[saved.names.index(best)], saved.records[best] or {}
+    if record.get("cv_score") == model_scores[best]:
+        best_fold_scores = record["fold_scores"]
+    else:
+        best_fold_scores = judge.fold_scores(best_oof, judge.labels(best_oof))
+    gains = [gain for gain in np.subtract(fold_scores, best_fold_scores) if math.isfinite(gain)]
+    usage = choice.blend.usage
+    return {
+        "cv_score": cv_score,
+        "fold_scores": fold_scores,
+        "metric": metric.name,
+        "greater_is_better": metric.greater_is_better,
+        "models": saved.names,
+        "method": str(choice.settings.family),
+        "parameters": choice.settings.parameters(),
+        "weights": dict(zip(saved.names, (usage / (usage.sum() or 1)).tolist(), strict=True)),
+        "model_scores": model_scores,
+        "best_single": best,
+        "gain": judge.error(model_scores[best]) - judge.error(cv_score),
+        "gain_error": float(np.std(gains, ddof=1) / np.sqrt(len(gains))) if len(gains) > 1 else None,
+        "left_out": saved.left_out,
+        "suspicious": judge.suspicious(saved, model_scores),
+        "tuned": [name for name, record in saved.records.items() if record and record.get("tuned")],
+        "trials": choice.trials,
+    }
+
+
+def models_table(record: dict[str, Any], saved: Predictions) -> str:
+    scores, weights = record["model_scores"], record["weights"]
+    ranked = sorted(scores, key=scores.get, reverse=record["greater_is_better"])
+    heaviest = sorted(ranked, key=weights.get, reverse=True)[:MOST_SHOWN]
+    rows = []
+    for name in filter(heaviest.__contains__, ranked):
+        seconds = (saved.records[name] or {}).get("seconds")
+        label = name + " (tuned on these folds)" * (name in record["tuned"])
+        rows.append([label, figure(scores[name]), "-" if seconds is None else f"{seconds:.1f}", f"{weights[name]:.3f}"])
+    rest = f"\nand {len(ranked) - len(rows)} more, in submission.json" * (len(ranked) > len(rows))
+    return table(["model", f"CV {record['metric']}", "seconds", "weight"], rows) + rest
+
+
+def verdict(record: dict[str, Any]) -> str:
+    error = "" if record["gain_error"] is None else f" ± {figure(record['gain_error'])}"
+    return "\n".join(
+        [
+            *(f"Left out {name}: {reason}." for name, reason in record["left_out"].items()),
+            *(
+                f"{name} scores implausibly well. It is stacked, but check that each row was predicted out of fold."
+                for name in record["suspicious"]
+            ),
+            *(f"For lack of time the stack cut {part}." for part in record["cut"]),
+            f"Stack: {record['method']}, submitting {record['decision']}. Nested CV {record['metric']} "
+            f"{figure(record['cv_score'])}, a gain of {figure(record['gain'])}{error} on {record['best_single']}.",
+        ]
+    )
