@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pd.StringDtype("pyarrow")
-PADDING = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
+PADDING = "\0 \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
 
 
 def to_arrow(column: pd.Series) -> pa.ChunkedArray:
@@ -25,9 +25,9 @@ def trimmed_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Without padding, and "" for what is missing. Typed values are spelled as in a CSV file."""
     if pa.types.is_boolean(values.type):
         values = pc.if_else(values, "True", "False")
-    elif pa.types.is_timestamp(values.type) or pa.types.is_nested(values.type):
+    elif pa.types.is_timestamp(values.type) or pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
         column = values.to_pandas()
-        values = to_arrow(column.astype(str).where(column.notna()))
+        values = to_arrow((column.map(str) if column.dtype == object else column.astype(str)).where(column.notna()))
     elif pa.types.is_floating(values.type):
         # Arrow spells 12345678901.0 as 1.2345678901e+10, which would no longer match the same id in a CSV file.
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))

@@ -10,11 +10,10 @@ import pyarrow as pa
 from foldstack.core.errors import InputError
 from foldstack.reading.cells import to_arrow, trimmed_text
 from foldstack.reading.dates import from_timestamps, may_be_date, parse_dates
-from foldstack.reading.numbers import EXACT_INTEGERS, is_code, may_be_number, parse_numbers
+from foldstack.reading.numbers import EXACT_INTEGERS, is_code, is_whole, may_be_number, parse_numbers
 from foldstack.reading.parsed import FIRST_CELLS, LONG_COLUMN, MISSING_WORDS, Parsed
 
 GLANCE = 16
-# This few odd cells among many different values are slips. More of them make a column of codes, such as tickets.
 MOST_SLIPS = 5
 MANY_VALUES = 10
 
@@ -79,13 +78,13 @@ class Column:
             pa.types.is_integer(stored) and (abs(parsed.values) < EXACT_INTEGERS).all()
         ):
             return False
-        return is_code(self.text(), parsed.values)
+        return is_whole(parsed.values) and is_code(self.text(), parsed.values)
 
     def place(self, row: int) -> str:
         label = self.cells.index[row]
         number = label + 1 if isinstance(label, int | np.integer) else row + 1
         cell = trimmed_text(self.values[row : row + 1])[0].as_py()
-        return f"{self.file}, column {self.cells.name!r}, row {number}: {cell[:40]!r}"
+        return f"{self.file}, data row {number}, column {self.cells.name!r}: {cell[:40]!r}"
 
     def not_a(self, kind: Kind, parsed: Parsed, reason: str) -> InputError:
         more = f" ({len(parsed.junk):,} such cells)" if len(parsed.junk) > 1 else ""
@@ -115,7 +114,7 @@ def _fits(kind: Kind, parts: list[Column], parsed: list[Parsed]) -> bool:
         return all(part.text().unique().to_pylist() in ([""], []) for part in parts)
     leader, lead = telling[0]
     if len(lead.junk):
-        if len(lead.junk) <= min(MOST_SLIPS, lead.filled / 10) and _is_varied(lead):
+        if _are_slips(kind, lead):
             raise leader.not_a(kind, lead, ", though the rest of the column is")
         return False
     for part, one in telling[1:]:
@@ -131,6 +130,13 @@ def _refuse_if_only_later_files_are_numbers(parts: list[Column]) -> None:
             first = parts[0].parse(Kind.NUMBER)
             if len(first.junk) > first.filled:
                 raise parts[0].not_a(Kind.NUMBER, first, f", though the column holds numbers in {part.file}")
+
+
+def _are_slips(kind: Kind, parsed: Parsed) -> bool:
+    """A few odd cells among many different values. More of them make a column of codes, such as tickets."""
+    measured = kind is Kind.DATE or not is_whole(parsed.values)
+    most = max(MOST_SLIPS, parsed.filled / 200 if measured else 0)
+    return len(parsed.junk) <= min(most, parsed.filled / 10) and _is_varied(parsed)
 
 
 def _is_varied(parsed: Parsed) -> bool:

@@ -16,16 +16,14 @@ def proven_by(columns: Iterable[Parsed]) -> Evidence:
     return frozenset().union(*(parsed.proven for parsed in columns))
 
 
-def is_whole(values: np.ndarray) -> bool:
-    return not (values > np.floor(values)).any()
-
-
 def settle(part: Column, parsed: Parsed, in_file: Evidence, elsewhere: Evidence, whole: bool | None) -> np.ndarray:
     """The column's values. `whole` tells whether it holds only whole numbers in the other files, if any is sure."""
     values = parsed.readings[_choose(part, parsed, in_file, elsewhere, whole)] if parsed.readings else parsed.values
     if values.dtype.kind == "M":
         return np.where(values == OUT_OF_RANGE, NO_DATE, values)
-    return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
+    return (
+        np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else np.require(values, requirements="W")
+    )
 
 
 def _choose(part: Column, parsed: Parsed, in_file: Evidence, elsewhere: Evidence, whole: bool | None) -> Convention:

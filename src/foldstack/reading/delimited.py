@@ -1,8 +1,11 @@
 """From the bytes of a CSV or TSV file to columns of text."""
 
+import codecs
 import csv
 import io
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import pyarrow as pa
@@ -43,15 +46,16 @@ def read_layout(content: bytes, name: str) -> Layout:
 
 def read_cells(content: bytes, layout: Layout, name: str) -> pa.Table:
     """The rows below the header, in columns named by their place."""
+    quoted = b'"' in content
     if not layout.padded_quotes:
         start = next(islice(LINE_END.finditer(content), layout.header_lines - 1, None)).end()
-        try:
-            cells = _parse(pa.py_buffer(content)[start:], layout, b'"' in content, BLOCK_BYTES)
-        except pa.ArrowInvalid:
-            pass  # the slow reader mends the rows, or names the line
-        else:
-            if not _ends_inside_quotes(cells, content):
-                return cells
+        with suppress(pa.ArrowInvalid):  # the slow reader then mends the rows, or names the line
+            cells = _parse(pa.py_buffer(content)[start:], layout, quoted, BLOCK_BYTES)
+            if quoted and _line_count(content) > layout.header_lines + cells.num_rows:
+                _check_quotes(content, layout, name)
+            return cells
+    if quoted:
+        _check_quotes(content, layout, name)
     return _parse(pa.py_buffer(_tidied(content, layout, name)), layout, True, MAX_BLOCK_BYTES)
 
 
@@ -70,36 +74,51 @@ def _parse(body: pa.Buffer, layout: Layout, quoted: bool, block_size: int) -> pa
     )
 
 
-def _ends_inside_quotes(cells: pa.Table, content: bytes) -> bool:
-    """Arrow lets a quote that is never closed swallow the rest of the file."""
-    last = cells.column(cells.num_columns - 1)[-1].as_py() if cells.num_rows else ""
-    return bool(re.search("[\r\n]", last)) and not content[-4096:].rstrip().endswith(b'"')
+def _line_count(content: bytes) -> int:
+    """Up to the last line that is not blank."""
+    tail = content[-4096:]
+    end = len(content) - len(tail) + len(tail.rstrip())
+    return 1 + (content.count(b"\n", 0, end) or content.count(b"\r", 0, end))
+
+
+def _body_lines(content: bytes, layout: Layout) -> Iterator[str]:
+    return islice(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline=""), layout.header_lines, None)
+
+
+def _check_quotes(content: bytes, layout: Layout, name: str) -> None:
+    """A stray quote swallows the rows up to the next one, and Arrow does not notice."""
+    reader = split_rows(_body_lines(content, layout), layout.separator, strict=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            next(reader)
+        except StopIteration:
+            return
+        except csv.Error as fault:
+            if reader.line_num > line or "end of data" in str(fault):
+                raise InputError(
+                    f"{name}, line {layout.header_lines + line}: a double quote opens a value and does not close it. "
+                    'Close it, and write "" for a quote inside a value.'
+                ) from None
 
 
 def _tidied(content: bytes, layout: Layout, name: str) -> bytes:
     """The rows written again without blank lines, spare separators and the spaces before quotes."""
     width = len(layout.header)
     named = max(place for place, title in enumerate(layout.header, 1) if title)
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
-    reader = split_rows(islice(lines, layout.header_lines, None), layout.separator)
-    tidy = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
-    writer = csv.writer(tidy, delimiter=layout.separator)
-    next_line, line, last = layout.header_lines + 1, 0, ""
+    reader = split_rows(_body_lines(content, layout), layout.separator)
+    tidy = io.BytesIO()
+    writer = csv.writer(codecs.getwriter("utf-8")(tidy), delimiter=layout.separator)
+    next_line = layout.header_lines + 1
     for cells in reader:
         line, next_line = next_line, layout.header_lines + reader.line_num + 1
         if not any(map(str.strip, cells)):
             continue
         if len(cells) < named or any(map(str.strip, cells[width:])):
             raise InputError(
-                f"{name}, line {line}: {len(cells)} fields where the header has {named}, in "
+                f"{name}, line {line}: the header has {named} fields and this row has {len(cells)}: "
                 f"{layout.separator.join(cells)[:60]!r}. Mend or delete the line; a value that holds "
                 f"{layout.separator!r} or a line break needs double quotes around it."
             )
         writer.writerow(cells[:width] + [""] * (width - len(cells)))
-        last = cells[-1]
-    if re.search("[\r\n]", last) and not content[-4096:].rstrip().endswith(b'"'):
-        raise InputError(
-            f'{name}, line {line}: a quote opens and never closes. Close it, and write "" for one in text.'
-        )
-    tidy.flush()
-    return tidy.buffer.getvalue()  # type: ignore[attr-defined]
+    return tidy.getvalue()

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -68,10 +69,10 @@ def find_inputs(
 def list_sources(folder: Folder | Path) -> list[Source]:
     """Every table in input/. An archive's copy of a file that also lies unpacked is left out."""
     sources = [source for path in _files(_directory(folder)) for source in _tables_in(Source(path))]
-    least: dict[str, int] = {}
+    namesakes = defaultdict(list)
     for source in sources:
-        least[source.stem] = min(source.wrappings, least.get(source.stem, source.wrappings))
-    return [source for source in sources if source.wrappings == least[source.stem]]
+        namesakes[source.stem].append(source)
+    return [source for source in sources if not any(_is_packed_copy(source, of) for of in namesakes[source.stem])]
 
 
 def find_source(folder: Folder | Path, name: str) -> Source:
@@ -90,6 +91,14 @@ def find_source(folder: Folder | Path, name: str) -> Source:
     if len(matches) > 1:
         raise InputError(f"{name!r} could be any of {_listed(matches, directory)}. Give one of these in full.")
     return matches[0]
+
+
+def _is_packed_copy(source: Source, of: Source) -> bool:
+    """Archives unpack beside themselves, and a zip also into a folder of its name."""
+    beside = source.path.parent
+    unpacked_to = (beside, beside.joinpath(*source.members[-1:]).parent)
+    near = of.path.parent in unpacked_to or of.path.is_relative_to(source.path.with_suffix(""))
+    return near and of.wrappings < source.wrappings
 
 
 def _by_pattern(role: str, sources: list[Source], directory: Path) -> Source | None:

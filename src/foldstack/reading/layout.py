@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -38,8 +39,8 @@ class Row:
         return any(map(NUMERAL.fullmatch, self.cells))
 
 
-def split_rows(lines: Any, separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_layout(head: str) -> Layout | None:
@@ -52,7 +53,7 @@ def find_layout(head: str) -> Layout | None:
         separator = "," if "," not in head else "\t"  # a single column
         tried[separator] = _first_rows(head, separator)
     rows = tried[separator]
-    if not rows:
+    if not rows or not head.strip(" \r\n" + "".join(SEPARATORS)):
         return None
     width = _usual_width(rows)
     header = _header(rows, width)
@@ -87,15 +88,16 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
 
 
-def _agreement(rows: list[Row]) -> int:
-    """How many rows a separator splits alike. None count when it leaves the header whole."""
+def _agreement(rows: list[Row]) -> float:
+    """The share of rows that a separator splits alike; none when it leaves the header whole."""
     if not rows:
         return 0
     width = _usual_width(rows)
     header = _header(rows, width)
     if len(header.cells) == 1:
         return 0
-    return sum(len(row.cells) in (width, len(header.cells)) for row in rows[rows.index(header) :])
+    widths = {width, len(header.cells)} - {1}
+    return sum(len(row.cells) in widths for row in rows[rows.index(header) :]) / len(rows)
 
 
 def _header(rows: list[Row], width: int) -> Row:
@@ -103,6 +105,8 @@ def _header(rows: list[Row], width: int) -> Row:
     start = next((place for place, row in enumerate(rows) if not _is_title(row, fullest)), 0)
     if fullest <= 2:
         start = _after_metadata(rows, start)
+    if _is_upper_header(rows[start:]):
+        start += 1
     # A row that starts with a number is data, so the row above it was the header after all, however short.
     if start and NUMERAL.fullmatch(rows[start].cells[0]):
         start -= 1
@@ -113,6 +117,13 @@ def _is_title(row: Row, fullest: int) -> bool:
     named = row.filled + (not row.cells[0])  # pandas leaves its index column without a name
     comment = row.cells[0].startswith("#") and named < fullest
     return comment or (named < fullest and named <= max(2, fullest // 2))
+
+
+def _is_upper_header(rows: list[Row]) -> bool:
+    """Of two full rows of names above nothing but numbers, the first only groups the columns."""
+    if len(rows) < 5 or rows[1].filled < rows[0].filled or any(map(str.isdigit, "".join(rows[1].cells))):
+        return False
+    return all(NUMERAL.fullmatch(cell) for row in rows[2:] for cell in row.cells)
 
 
 def _after_metadata(rows: list[Row], start: int) -> int:

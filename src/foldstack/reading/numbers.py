@@ -35,16 +35,18 @@ def parse_numbers(text: pa.ChunkedArray) -> Parsed:
     plain = _plain(text)
     if plain is None:
         return parse_distinct(text, _read)
-    fractional = bool((plain > np.floor(plain)).any())
+    fractional = not is_whole(plain)
     if _could_be_grouped(text, plain):
         return parse_distinct(text, _read)
     return Parsed(plain, int((plain == plain).sum()), proven=frozenset([Convention.POINT] * fractional))
 
 
+def is_whole(values: np.ndarray) -> bool:
+    return not (values > np.floor(values)).any()
+
+
 def is_code(text: pa.ChunkedArray, values: np.ndarray) -> bool:
     """Whether digits would lose something as numbers: 007 beside 7, or more of them than a float holds."""
-    if (values > np.floor(values)).any():
-        return False
     huge = np.abs(values) >= EXACT_INTEGERS
     padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
     if not huge.any() and not pc.any(padded).as_py():

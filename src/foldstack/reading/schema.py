@@ -8,9 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from foldstack.core.errors import InputError, suggestion
-from foldstack.reading.cells import to_series
+from foldstack.reading.cells import blank_to_null, to_series
 from foldstack.reading.columns import Column, Kind, judge
-from foldstack.reading.conventions import Evidence, is_whole, proven_by, settle
+from foldstack.reading.conventions import Evidence, proven_by, settle
+from foldstack.reading.numbers import is_whole
 from foldstack.reading.parsed import Parsed
 from foldstack.reading.tables import match_columns
 from foldstack.reading.words import composed, respelled, vocabulary
@@ -35,6 +36,15 @@ class Schema:
         }
         return self._typed(parts, parsed, table.index)
 
+    def _learn(self, name: str, results: list[Parsed]) -> None:
+        self.conventions |= proven_by(results)
+        if self.kinds[name] is Kind.NUMBER:
+            sure = [result.values for result in results if not result.readings]
+            if not all(map(is_whole, sure)):
+                self.whole[name] = False
+            elif any((np.abs(values) >= 1000).any() for values in sure):  # small counts prove nothing
+                self.whole[name] = True
+
     def _typed(self, parts: dict[str, Column], parsed: dict[str, Parsed], index: pd.Index) -> pd.DataFrame:
         in_file = proven_by(parsed.values())
         typed = {}
@@ -43,10 +53,9 @@ class Schema:
                 typed[name] = settle(part, parsed.pop(name), in_file, self.conventions, self.whole.get(name))
                 continue
             text = composed(part.text())
-            known = self.spellings.get(name)
             if name not in self.spellings:  # the first file sets the spellings
                 self.spellings[name] = vocabulary(text)
-            typed[name] = to_series(respelled(text, known)).array
+            typed[name] = to_series(blank_to_null(respelled(text, self.spellings[name]))).array
         return pd.DataFrame(typed, index=index, copy=False)
 
 
@@ -60,17 +69,9 @@ def infer_and_convert(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -
         schema.kinds[name], results = judge([parts[name] for parts in files])
         for of_file, result in zip(parsed, results, strict=False):
             of_file[name] = result
-        schema.conventions |= proven_by(results)
-        sure = [result for result in results if result.filled and not result.readings]
-        if schema.kinds[name] is Kind.NUMBER and sure:
-            if not all(is_whole(result.values) for result in sure):
-                schema.whole[name] = False
-            elif any((np.abs(result.values) >= 1000).any() for result in sure):
-                schema.whole[name] = True
-    typed = [
-        schema._typed(*of_file, table.index) for *of_file, table in zip(files, parsed, tables.values(), strict=True)
-    ]
-    return schema, typed
+        schema._learn(name, results)
+    indexes = [table.index for table in tables.values()]
+    return schema, list(map(schema._typed, files, parsed, indexes))
 
 
 def infer_schema(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -> Schema:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 from foldstack.core.errors import InputError
 
@@ -54,23 +54,23 @@ def is_table(name: str) -> bool:
 
 def unpack(source: Source, keep_zip: bool = False) -> bytes:
     with damage_refused(source), ExitStack() as stack:
-        stream: Any = stack.enter_context(source.path.open("rb"))
-        packed = source.path.stat().st_size
-        limit = min(MAX_UNPACKED_BYTES, max(EXEMPT_BYTES, MAX_EXPANSION * packed))
-        _check_size(source, packed, limit)
+        file = stack.enter_context(source.path.open("rb"))
+        size = source.path.stat().st_size
+        _check_size(source, size, size)
+        stream: Any = file
         layers = Path(source.name.lower()).suffixes
         if not source.member and not set(layers[-1:]) & {".zip", *DECOMPRESSORS}:
             return stream.read()
         for member in source.members:
-            stream = stack.enter_context(_open_member(source, stream, member, limit))
+            stream = stack.enter_context(_open_member(source, stream, member, file))
         for layer in reversed(layers):
             if layer == ".zip" and not keep_zip:
-                stream = stack.enter_context(_open_member(source, stream, None, limit))
+                stream = stack.enter_context(_open_member(source, stream, None, file))
             elif layer in DECOMPRESSORS:
                 stream = stack.enter_context(DECOMPRESSORS[layer](stream))
             else:
                 break
-        return _drain(source, stream, limit).getvalue()
+        return _drain(source, stream, file).getvalue()
 
 
 @contextmanager
@@ -93,28 +93,30 @@ def _open_zstd(stream: Any) -> Any:
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open, ".zst": _open_zstd}
 
 
-def _open_member(source: Source, stream: Any, member: str | None, limit: int) -> Any:
+def _open_member(source: Source, stream: Any, member: str | None, file: BinaryIO) -> Any:
     """The named member of a zip, or its only table."""
     # A zip is read from its end, and seeking in a compressed stream unpacks it again each time.
-    archive = zipfile.ZipFile(stream if isinstance(stream, io.BufferedReader) else _drain(source, stream, limit))
+    archive = zipfile.ZipFile(stream if stream is file else _drain(source, stream, file))
     if member is None:
         tables = [name for name in archive.namelist() if is_table(name) and not Path(name).name.startswith(".")]
         if len(tables) != 1:
             raise InputError(f"{source.name} holds {len(tables)} tables where one was expected. Unpack it by hand.")
         member = tables[0]
-    _check_size(source, archive.getinfo(member).file_size, limit)
+    entry = archive.getinfo(member)
+    _check_size(source, entry.file_size, entry.compress_size)
     return archive.open(member)
 
 
-def _drain(source: Source, stream: Any, limit: int) -> io.BytesIO:
+def _drain(source: Source, stream: Any, file: BinaryIO) -> io.BytesIO:
     content = io.BytesIO()
     while block := stream.read(2**22):
         content.write(block)
-        _check_size(source, content.tell(), limit)
+        _check_size(source, content.tell(), file.tell())  # against what was read so far, to stop a bomb early
     return content
 
 
-def _check_size(source: Source, size: int, limit: int) -> None:
+def _check_size(source: Source, size: int, packed: int) -> None:
+    limit = min(MAX_UNPACKED_BYTES, max(EXEMPT_BYTES, MAX_EXPANSION * packed))
     if size > limit:
         fix = "Use part of its rows" if limit == MAX_UNPACKED_BYTES else "If it is sound, unpack it by hand"
         raise InputError(

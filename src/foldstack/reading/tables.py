@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,8 +40,7 @@ def read_table(source: Source | Path) -> pd.DataFrame:
         cells = _without_total_row(_without_blank_rows(delimited.read_cells(content, layout, name)))
     if not cells.num_rows:
         raise InputError(f"{name} has a header and no rows. Download or save it again.")
-    text_types = {pa.string(): TEXT, pa.large_string(): TEXT}
-    table = _named(cells, header, name).to_pandas(types_mapper=text_types.get, ignore_metadata=True)
+    table = _to_pandas(_named(cells, header, name))
     table.attrs["separator"] = separator  # a clue to what "1,234" means
     return table
 
@@ -75,9 +75,26 @@ def _read_parquet(content: bytes, name: str) -> pa.Table:
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
         _check_width(file.metadata.num_columns, name)
-        return file.read()
+        return _with_named_range(file.read())
     except (pa.ArrowException, OSError) as fault:
         raise InputError(f"{name} is not a readable Parquet file ({fault}). Download or save it again.") from None
+
+
+def _with_named_range(cells: pa.Table) -> pa.Table:
+    """pandas stores an index that counts upward, such as an id, as a note and not as a column."""
+    for index in (cells.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] and index["name"] not in cells.column_names:
+            values = np.arange(index["start"], index["stop"], index["step"])
+            if len(values) == cells.num_rows:
+                cells = cells.add_column(0, str(index["name"]), pa.array(values))
+    return cells
+
+
+def _to_pandas(cells: pa.Table) -> pd.DataFrame:
+    types = {pa.string(): TEXT, pa.large_string(): TEXT}
+    if any(column.null_count and column.type == pa.int64() for column in cells.itercolumns()):
+        types[pa.int64()] = pd.Int64Dtype()  # as floats, long integers would run together
+    return cells.to_pandas(types_mapper=types.get, ignore_metadata=True)
 
 
 def _without_blank_rows(cells: pa.Table) -> pa.Table:
@@ -110,8 +127,8 @@ def _named(cells: pa.Table, header: list[str], name: str) -> pa.Table:
             if place == len(header) - 1 and place and not title:
                 row = pc.index(pc.not_equal(text, ""), True).as_py()
                 raise InputError(
-                    f"{name}, row {row + 1}: {text[row].as_py()[:40]!r} is in column {place + 1}, which has no name. "
-                    "Name the column in the header, or put double quotes around a value that holds the separator."
+                    f"{name}, data row {row + 1}: {text[row].as_py()[:40]!r} is in column {place + 1}, "
+                    "which has no name. Name it in the header, or put quotes around a value that holds the separator."
                 )
             title = f"column {place + 1}"
         if title in places:
