@@ -110,8 +110,8 @@ def test_a_renamed_folder_keeps_its_runs_and_follows_later_changes(moved):
     client = client_of(moved)
     before = runs_of(client)
     client.delete_run(before[3].info.run_id)  # xgb
-    moved.history.mkdir()
-    (moved.oof / "lgbm").rename(moved.history / "lgbm-1")
+    (moved.history / "lgbm").mkdir(parents=True)
+    (moved.oof / "lgbm").rename(moved.history / "lgbm/earlier")
     save_model(moved, "lgbm", 0.85)
     write_record(moved.leaderboard, {"scores": {"abc": {"public": 0.88, "private": None}}})
     publish(moved)

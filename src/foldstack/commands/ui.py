@@ -10,11 +10,24 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
-from foldstack.reporting.mirror_state import DATABASE, OFFLINE, is_on_server, mlflow_is_installed, own_tracking_uri
+from foldstack.reporting.mirror_state import (
+    DATABASE,
+    OFFLINE,
+    is_on_server,
+    mlflow_is_installed,
+    own_tracking_uri,
+    runs_page,
+)
 
 HOST = "127.0.0.1"
-# By default the server also starts a pool of processes for background jobs, which tracking never uses.
-NO_JOBS = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+TRACKING_ONLY = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a pool of processes that tracking never uses
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    # On finding `docker` the server asks its daemon for containers to remove, and it offers to run
+    # the coding agents that it finds. Neither has a switch.
+    "PATH": "",
+    "PYTHONWARNINGS": "ignore",
+}
 
 
 def ui(folder: str | Path | Folder | None = None, port: int = 5000) -> None:
@@ -27,18 +40,19 @@ def ui(folder: str | Path | Folder | None = None, port: int = 5000) -> None:
 
     uri = own_tracking_uri()
     if uri and is_on_server(uri):
-        say("The runs are on the server that MLFLOW_TRACKING_URI names. Open that in a browser.")
+        say(f"The runs are on the server that MLFLOW_TRACKING_URI names, at {runs_page(folder)}")
         return
     if not uri:
         if not (folder.root / DATABASE).exists():
             raise InputError(f"{folder.root} has no runs to show. Start with `foldstack run`.")
         os.chdir(folder.root)
     _require_free(port)
-    say(f"Starting MLflow at http://{HOST}:{port} (Ctrl-C stops it).")
+    say(f"MLflow is starting, and Ctrl-C stops it. In a few seconds, open\n  http://{HOST}:{port}{runs_page(folder)}")
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    store = {"MLFLOW_BACKEND_STORE_URI": uri or f"sqlite:///{DATABASE}"}  # not an argument: it may hold a password
+    # Not an argument, which others can see: it may hold a password.
+    store = dict.fromkeys(("MLFLOW_BACKEND_STORE_URI", "MLFLOW_REGISTRY_STORE_URI"), uri or f"sqlite:///{DATABASE}")
     command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
-    os.execve(sys.executable, command, dict(os.environ) | OFFLINE | NO_JOBS | store)
+    os.execve(sys.executable, command, dict(os.environ) | OFFLINE | TRACKING_ONLY | store)
 
 
 def _require_free(port: int) -> None:

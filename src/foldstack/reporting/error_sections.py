@@ -25,7 +25,7 @@ def errors(evidence: Evidence) -> list[Markup]:
         return []
     competition, target = evidence.competition, evidence.competition.target
     rows = evidence.scored_rows(MOST_CELLS // max(len(target.outputs), 5))
-    predictions = read_rows(competition.folder.submissions / "stack_oof.parquet", target.outputs, rows)
+    predictions = read_rows(evidence.stack_oof, target.outputs, rows)
     known = np.isfinite(predictions).all(1)
     rows, predictions = rows[known], predictions[known]
     if not len(rows):

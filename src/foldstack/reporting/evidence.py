@@ -36,8 +36,16 @@ class Evidence:
     def stack_is_current(self) -> bool:
         """Whether its out-of-fold predictions still describe these rows, targets and folds."""
         used = [name for name, weight in self.stack.get("weights", {}).items() if weight]
-        sound = {model["name"] for model in self.leaders}
-        return bool(self.stack) and sound.issuperset(used) and self.stack["metric"] == self.competition.metric.name
+        sound = {model["name"] for model in self.leaders if model["weight"] is not None}
+        competition = self.competition
+        if self.stack.get("metric") != competition.metric.name or not sound >= set(used) or not self.stack_oof.exists():
+            return False
+        saved = pq.read_metadata(self.stack_oof)  # predictions made elsewhere do not say which data they are for
+        return saved.num_rows == len(competition.y) and saved.schema.names[1:] == list(competition.target.outputs)
+
+    @property
+    def stack_oof(self) -> Path:
+        return self.competition.folder.submissions / "stack_oof.parquet"
 
     @cached_property
     def leaders(self) -> list[Record]:

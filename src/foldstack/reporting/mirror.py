@@ -1,5 +1,6 @@
 """Bringing MLflow up to date with the disk. Logging a run again changes nothing, so a sync can be cut anywhere."""
 
+import json
 import os
 import re
 import tempfile
@@ -10,8 +11,9 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from foldstack.core.files import locked
 from foldstack.core.folder import Folder
 from foldstack.reporting.mirror_runs import Run, runs_on_disk
-from foldstack.reporting.mirror_state import artifacts_directory, disk_key, read_state, write_state
+from foldstack.reporting.mirror_state import VIEW, artifacts_directory, disk_key, read_state, write_state
 from foldstack.reporting.mirror_store import find_experiment, open_client
+from foldstack.reporting.records import record_or_empty
 
 KEY, REVISION = "foldstack.key", "foldstack.revision"
 LONGEST_NAME, LONGEST_VALUE = 250, 6000
@@ -24,12 +26,13 @@ class Mirror:
         with locked(self.lock):
             self.client = open_client(folder)
             # The name is remembered, so that a renamed folder keeps its experiment.
-            self.name = read_state(folder).get("experiment") or folder.root.name
+            self.name = read_state(folder).get("name") or folder.root.name
             experiment = find_experiment(self.client, folder, os.environ.get("MLFLOW_EXPERIMENT_NAME") or self.name)
         self.experiment_id = experiment.experiment_id
         self.synced: str | None = None
         self.logged: dict[str, tuple[str, str | None]] = {}  # key -> MLflow's run id, revision
         self.deleted: set[str] = set()
+        self.view: dict[str, object] = {}
 
     def sync(self) -> None:
         with locked(self.lock):
@@ -39,11 +42,23 @@ class Mirror:
                 return
             if not undisturbed:
                 self._read_logged()
-            write_state(self.folder, self.name, None)
+            write_state(self.folder, self.name, self.experiment_id, None)
             for run in runs_on_disk(self.folder):
                 self._log(run)
-            write_state(self.folder, self.name, key)
+            self._save_view()
+            write_state(self.folder, self.name, self.experiment_id, key)
             self.synced = key
+
+    def _save_view(self) -> None:
+        """The table hides every metric until it is asked for."""
+        shown = ("cv_score", "fold_std", "seconds", "public_score")
+        view: dict[str, object] = {"selectedColumns": [*(f"metrics.`{name}`" for name in shown), "tags.`state`"]}
+        if stack := record_or_empty(self.folder.submission_record):
+            view |= {"orderByKey": "metrics.`cv_score`", "orderByAsc": not stack.get("greater_is_better")}
+            view["searchFilter"] = "tags.kind != 'trial'"  # a sorted table does not nest them
+        if view != self.view:
+            self.client.set_experiment_tag(self.experiment_id, f"mlflow.sharedViewState.{VIEW}", json.dumps(view))
+            self.view = view
 
     def _read_logged(self) -> None:
         page = None

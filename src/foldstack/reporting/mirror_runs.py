@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -46,25 +45,36 @@ class Run:
 
 
 def runs_on_disk(folder: Folder) -> Iterator[Run]:
-    seen = set()
+    trained, seen = set(), set()
     for state, paths in (("current", records.model_paths(folder)), ("superseded", records.superseded_paths(folder))):
         for path in paths:
             record = records.record_or_empty(path)
-            name = path.parent.name if state == "current" else record.get("name", "")
+            if "fingerprint" not in record:  # damaged, or of someone else's making
+                continue
+            name = path.parent.name if state == "current" else path.parent.parent.name
             run = _run("model", name, record, partial(_model_details, path.parent, record), state)
-            if record and run.key not in seen:  # a result restored by copying is in both places
+            trained.add(name)
+            if run.key not in seen:  # a result restored by copying is in both places
                 seen.add(run.key)
                 yield run
     for record in filter(None, map(records.record_or_empty, records.tuning_paths(folder))):
         yield _run("tuning", f"tune {record.get('name')}", record, partial(_search_details, "tuning", record))
     for record in records.submissions(folder):
         yield _run("stack", "stack", record, partial(_search_details, "stack", record))
+    yield from _made_elsewhere(records.record_or_empty(folder.submission_record), trained)
+
+
+def _made_elsewhere(stack: Record, trained: set[str]) -> Iterator[Run]:
+    """Such predictions have no record, only the score that the stack gave them."""
+    when = records.created(stack) * 1000
+    for name, score in stack.get("model_scores", {}).items():
+        if name not in trained:
+            record = {"metric": stack["metric"], "cv_score": score}
+            yield replace(_run("elsewhere", name, record, partial(_common_details, record)), started=when, ended=when)
 
 
 def _run(kind: str, name: str, record: Record, details: Callable[[], Details], state: str | None = None) -> Run:
-    ended = 0
-    with suppress(TypeError, ValueError):
-        ended = round(datetime.fromisoformat(record.get("created", "")).timestamp() * 1000)
+    ended = records.created(record) * 1000
     seconds = record["seconds"] if is_number(record.get("seconds")) else 0
     tags = {
         "kind": kind,

@@ -10,6 +10,7 @@ from foldstack.core.folder import Folder
 from foldstack.reporting import records
 
 DATABASE = "mlflow.db"  # where a plain `mlflow ui` looks
+VIEW = "foldstack"  # the saved columns and order of the table of runs
 # MLflow reports usage and fetches a price list unless told not to.
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
@@ -45,8 +46,15 @@ def read_state(folder: Folder) -> dict[str, Any]:
     return records.record_or_empty(artifacts_directory(folder) / ".mirror.json")
 
 
-def write_state(folder: Folder, experiment: str, synced: str | None) -> None:
-    write_record(artifacts_directory(folder) / ".mirror.json", {"experiment": experiment, "synced": synced})
+def write_state(folder: Folder, name: str, experiment_id: str, synced: str | None) -> None:
+    state = {"name": name, "experiment_id": experiment_id, "synced": synced}
+    write_record(artifacts_directory(folder) / ".mirror.json", state)
+
+
+def runs_page(folder: Folder) -> str:
+    """Where in MLflow's UI the table is. Its home page opens in a mode that hides training runs."""
+    experiment = read_state(folder).get("experiment_id", "0")
+    return f"/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
 
 def is_behind(folder: Folder) -> bool:

@@ -57,7 +57,7 @@ def find_experiment(client: MlflowClient, folder: Folder, name: str) -> Experime
     """A deleted experiment keeps its name, so its successor gets a number."""
     # A server keeps artifacts where it likes; a bare database would put them in the working directory.
     location = None if is_on_server(client.tracking_uri) else artifacts_directory(folder).as_uri()
-    tags = {OURS: "mirror", "mlflow.experimentKind": "custom_model_development"}  # opens on the table of runs
+    tags = {OURS: "mirror", "mlflow.experimentKind": "custom_model_development"}
     for number in count(1):
         candidate = name if number == 1 else f"{name} ({number})"
         experiment = client.get_experiment_by_name(candidate)

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from foldstack.core.errors import InputError
 from foldstack.reporting import records
 from foldstack.reporting.charts import heatmap, strip
 from foldstack.reporting.evidence import Evidence, read_rows
@@ -58,13 +57,18 @@ def stack(evidence: Evidence) -> list[Markup]:
     if records.scored_trials(record):
         charts["Optuna's search"] = trials_chart(record)
     settings = ", ".join(f"{name} = {value}" for name, value in (record.get("parameters") or {}).items())
-    return [note(f"Method: {record['method']}. Decision rule: {record.get('decision')}.\n{settings}"), figures(charts)]
+    cuts = [note(f"For lack of time the stack cut {part}.") for part in record.get("cut", ())]
+    return [
+        *cuts,
+        note(f"Method: {record['method']}. Decision rule: {record.get('decision')}.\n{settings}"),
+        figures(charts),
+    ]
 
 
 def correlation(evidence: Evidence) -> list[Markup]:
     rows, centred = evidence.scored_rows(CORRELATED_ROWS), {}
     for model in evidence.leaders[:MOST_CORRELATED]:
-        with suppress(InputError, OSError, ValueError):  # the stack says what is wrong with a file
+        with suppress(OSError, ValueError, LookupError):  # the stack says what is wrong with a file
             values = evidence.competition.metric.transform.forward(_sampled_oof(evidence, model["name"], rows))
             centred[model["name"]] = (values - values.mean(0)).ravel()
     if len(centred) < 2:
@@ -120,7 +124,7 @@ def learning_curves(evidence: Evidence) -> list[Markup]:
 
 def tuning(evidence: Evidence) -> list[Markup]:
     studies = map(records.record_or_empty, records.tuning_paths(evidence.competition.folder))
-    latest = sorted(filter(records.scored_trials, studies), key=lambda study: study["created"])[-MOST_STUDIES:]
+    latest = sorted(filter(records.scored_trials, studies), key=records.created)[-MOST_STUDIES:]
     charts = {f"{study['name']}: {study['metric']} {shown(study['cv_score'])}": trials_chart(study) for study in latest}
     return (
         [note("The best trial was chosen on these folds, so its score is flattered."), figures(charts)]

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,20 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
+def created(record: Record) -> int:
+    """In whole seconds since 1970; 0 when the record does not say."""
+    try:
+        return int(datetime.fromisoformat(record["created"]).timestamp())
+    except (KeyError, TypeError, ValueError):
+        return 0
+
+
 def model_paths(folder: Folder) -> list[Path]:
     return sorted(folder.oof.glob("[!.]*/run.json"))
 
 
 def superseded_paths(folder: Folder) -> list[Path]:
-    return sorted(folder.history.glob("*/run.json"))
+    return sorted(folder.history.glob("*/*/run.json"))
 
 
 def tuning_paths(folder: Folder) -> list[Path]:
@@ -36,7 +45,6 @@ def tuning_paths(folder: Folder) -> list[Path]:
 
 
 def submission_paths(folder: Folder) -> list[Path]:
-    """Oldest first."""
     return sorted(folder.earlier_submissions.glob("[!.]*.json"))
 
 
@@ -59,7 +67,7 @@ def submissions(folder: Folder) -> list[Record]:
             scores = board.get(record.get("id"), {})
             file = str(path.with_suffix(".csv").relative_to(folder.root))
             found.append(record | {"file": file, "public": scores.get("public"), "private": scores.get("private")})
-    return found
+    return sorted(found, key=created)
 
 
 def importances(directory: Path) -> dict[str, float]:

@@ -55,7 +55,7 @@ def _key(evidence: Evidence) -> str:
     return digest(
         __version__,
         competition.key,
-        competition.metric.name,
+        competition.metric.key,
         evidence.folds.key,
         evidence.standings,
         records_key(competition.folder),

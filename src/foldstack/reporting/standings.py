@@ -31,7 +31,7 @@ def _is_same(record: Record, stack: Record) -> bool:
 
 def _model(result: Result, stack: Record) -> Record:
     record = result.record or {}
-    stacked = result.name in stack.get("models", ()) and record.get("created", "") <= stack.get("created", "")
+    stacked = result.name in stack.get("models", ()) and records.created(record) <= records.created(stack)
     score, metric, fold_scores = record.get("cv_score"), record.get("metric"), record.get("fold_scores") or []
     if stacked and metric != stack.get("metric"):  # made elsewhere, or saved under another metric
         score, metric, fold_scores = stack.get("model_scores", {}).get(result.name), stack.get("metric"), []
