@@ -102,6 +102,7 @@ def test_each_file_has_its_own_day_order_or_borrows_one():
         ([["13/01/2024", "01/13/2024", "01/02/2024"]], "train.csv, data row 3"),
         ([["1,234"]], "1234.0 or 1.234"),
         ([["1", "2"], ["3", "abc"]], "test.csv, data row 2, column 'x': 'abc' is not a number"),
+        ([["45292"], ["2024-01-01"]], "train.csv, .*'45292' is not a date"),
         ([["2024-01-01"], ["soon"]], "test.csv, .* not a date"),
         ([[*MEASURES, "about 3"]], "train.csv, data row 41"),
         ([[*MEASURES * 200, *["error"] * 20]], "20 such cells"),

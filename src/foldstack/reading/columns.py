@@ -118,6 +118,9 @@ def _fits(kind: Kind, parts: list[Column], parsed: list[Parsed]) -> bool:
             raise leader.not_a(kind, lead, ", though the rest of the column is")
         return False
     for part, one in telling[1:]:
+        if kind is Kind.NUMBER and not one.filled and not len(part.parse(Kind.DATE).junk):
+            # A spreadsheet that lost the date format has written its day counts.
+            raise leader.not_a(Kind.DATE, leader.parse(Kind.DATE), f", though the column holds dates in {part.file}")
         if len(one.junk):
             raise part.not_a(kind, one, f", though the column holds {kind}s in {leader.file}")
     return True
