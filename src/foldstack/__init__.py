@@ -14,6 +14,7 @@ _HOMES = {
     "load_competition": "competition.loading",
     "load_predictions": "commands.predictions",
     "make_folds": "commands.folds",
+    "metric": "scoring.own_metric",
     "predict": "commands.predict",
     "read_input": "competition.loading",
     "run": "commands.run",

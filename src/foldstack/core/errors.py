@@ -29,6 +29,8 @@ def exit_on_mistake() -> Iterator[None]:
     except InputError as mistake:
         print(f"error: {mistake}", file=sys.stderr)
         raise SystemExit(2) from None
+    except BrokenPipeError:
+        raise
     except OSError as fault:
         print(f"error: {fault}. Finished work is saved; mend this and run again.", file=sys.stderr)
         raise SystemExit(1) from None

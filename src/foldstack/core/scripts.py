@@ -110,9 +110,9 @@ def stage(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def read_script(folder: Folder, path: Path) -> Reading:
+def read_script(folder: Folder, path: Path, module: str = "__main__") -> Reading:
     """Run a script up to its call to a stage, so that it means the same alone and in `foldstack run`."""
-    variables: dict[str, Any] = {"__name__": "__main__", "__file__": str(path)}
+    variables: dict[str, Any] = {"__name__": module, "__file__": str(path)}
     args, kwargs = (), {}
     token = _reading.set(True)
     try:

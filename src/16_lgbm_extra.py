@@ -1,0 +1,16 @@
+"""LightGBM with random thresholds: smoother, and often the best booster on small, noisy data."""
+
+from foldstack import train
+from foldstack.models import LightGBM
+
+model = LightGBM(
+    learning_rate=0.06,
+    extra_trees=True,
+    num_leaves=24,
+    min_data_in_leaf=8,
+    feature_fraction=0.5,
+    lambda_l2=3.0,
+)
+
+if __name__ == "__main__":
+    train(model)

@@ -1,0 +1,17 @@
+"""`foldstack stack`: the last stage on its own."""
+
+from pathlib import Path
+from typing import Any
+
+from foldstack.commands.publishing import Publisher
+from foldstack.commands.stack import last_stage
+from foldstack.competition.fold_file import ensure_folds
+from foldstack.competition.loading import load_competition
+
+
+def restack(folder: str | Path | None = None, **settings: Any) -> None:
+    competition = load_competition(folder, **settings)
+    folds = ensure_folds(competition)
+    with Publisher(competition.folder) as publisher:
+        last_stage(competition, folds)
+        publisher.finish(competition, folds)

@@ -1,0 +1,80 @@
+"""The seam between the CV loop and the place where its jobs run."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from foldstack.core import mapped
+from foldstack.core.errors import InputError, Unsuited
+from foldstack.core.packing import pack, unpack
+
+
+@dataclass(eq=False)
+class Job:
+    """`function(context, data, *args)`, where `data` is the content of a mapped file."""
+
+    function: Callable[..., Any]
+    data: Path
+    args: tuple[Any, ...]
+    threads: int = 1
+    memory: float = 0
+    wants_gpu: bool = False
+    may_widen: bool = False  # its result does not depend on its threads, so it may be given idle cores
+    checkpoint: Path | None = None  # where the result is kept, so that a rerun need not compute it
+    device: str = "cpu"
+
+    def packed(self) -> bytes:
+        return pack((self.function, self.args, self.threads, self.device))
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a job may use of the worker that runs it."""
+
+    threads: int
+    device: str
+    scratch: Path  # shared by the workers on one machine
+    tell: Callable[[str], None]
+
+    def remember(self, key: str, make: Callable[[], Any]) -> Any:
+        return mapped.made_once(self.scratch / f"{key}.bin", make)
+
+
+class JobFailed(Exception):
+    """Carries the worker's traceback as text, since the exception itself may not pickle."""
+
+
+class WorkerDied(JobFailed):
+    pass
+
+
+Ending = bytes | Exception  # a packed result, or why there is none
+
+
+class Pool(Protocol):
+    cores: int
+    memory: float  # bytes for all jobs at once
+    notes: dict[Job, str]  # the last that each running job told
+
+    def start(self, job: Job) -> None: ...
+
+    def finished(self, timeout: float) -> list[tuple[Job, Ending]]: ...
+
+    def stop(self, job: Job) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def perform(packed: bytes, data: Path, scratch: Path, tell: Callable[[str], None]) -> Ending:
+    """The worker's side of a job."""
+    try:
+        function, args, threads, device = unpack(packed)
+        return pack(function(Context(threads, device, scratch, tell), mapped.load(data), *args))
+    except (InputError, Unsuited) as refusal:
+        return refusal
+    except MemoryError:
+        return Unsuited("it needs more memory than there is")
+    except (Exception, SystemExit):
+        return JobFailed(traceback.format_exc())

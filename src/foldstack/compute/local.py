@@ -1,0 +1,91 @@
+"""A pool of worker processes on this machine. Unlike the usual pools, it can stop one job and spare the rest."""
+
+from collections.abc import Sequence
+from multiprocessing.connection import Pipe, wait
+from pathlib import Path
+
+from foldstack.compute.children import end_child, start_child
+from foldstack.compute.jobs import Ending, Job, WorkerDied
+from foldstack.compute.machine import free_memory
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+# Without these, glibc hands every large temporary array back to the system and faults it in again.
+KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+LAST_RESERVE = 300e6  # bytes; below this the system would soon pick a process to kill
+
+
+class OutOfMemory(WorkerDied):
+    pass
+
+
+class _Worker:
+    def __init__(self, scratch: Path, preloads: Sequence[str]) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            arguments = (str(theirs.fileno()), str(scratch), *preloads)
+            self.process = start_child(
+                "foldstack.compute.worker", *arguments, variables=ONE_THREAD | KEEP_HEAP, pass_fds=[theirs.fileno()]
+            )
+
+    def end(self) -> None:
+        end_child(self.process)
+        self.connection.close()
+
+
+class LocalPool:
+    def __init__(self, cores: int, scratch: Path, preloads: Sequence[str] = ()) -> None:
+        self.cores = cores
+        self.memory = 0.8 * free_memory()
+        self.notes: dict[Job, str] = {}
+        self._recipe = scratch, preloads
+        self._idle: list[_Worker] = []
+        self._busy: dict[Job, _Worker] = {}
+
+    def warm_up(self, count: int) -> None:
+        """Let workers do their imports while the features are built."""
+        self._idle += [
+            _Worker(*self._recipe) for _ in range(min(count, self.cores) - len(self._idle) - len(self._busy))
+        ]
+
+    def start(self, job: Job) -> None:
+        message = job.packed(), job.data
+        worker = self._busy[job] = self._idle.pop() if self._idle else _Worker(*self._recipe)
+        try:
+            worker.connection.send(message)
+        except ConnectionError:
+            worker.process.kill()  # `finished` reports it
+
+    def finished(self, timeout: float) -> list[tuple[Job, Ending]]:
+        ready = wait([worker.connection for worker in self._busy.values()], timeout)
+        endings: list[tuple[Job, Ending]] = []
+        for job, worker in list(self._busy.items()):
+            if worker.connection not in ready:
+                continue
+            try:
+                message = worker.connection.recv()
+            except (EOFError, OSError):
+                self.stop(job)
+                endings.append((job, WorkerDied(f"its worker died with status {worker.process.returncode}")))
+                continue
+            if isinstance(message, str):
+                self.notes[job] = message
+            else:
+                self.notes.pop(job, None)
+                self._idle.append(self._busy.pop(job))
+                endings.append((job, message))
+        if self._busy and free_memory() < LAST_RESERVE:
+            youngest = next(reversed(self._busy))
+            self.stop(youngest)
+            endings.append((youngest, OutOfMemory("it needs more memory than there is")))
+        return endings
+
+    def stop(self, job: Job) -> None:
+        self.notes.pop(job, None)
+        self._busy.pop(job).end()
+
+    def close(self) -> None:
+        for worker in (*self._idle, *self._busy.values()):
+            worker.end()
+        self._idle, self._busy = [], {}

@@ -1,0 +1,141 @@
+"""Everything that a worker needs in order to fit any model on any fold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from foldstack.competition.competition import Competition
+from foldstack.competition.folds import Folds
+from foldstack.features.columns import Columns, Featurizer
+from foldstack.features.scaling import Ramps, Scaler, sample_of
+from foldstack.scoring.metrics import Metric
+from foldstack.scoring.target import Target
+
+ALL_ROWS = -1
+MAX_RAMPS = 160
+TargetFeatures = Callable[[pd.DataFrame, pd.Series | pd.DataFrame, pd.DataFrame], pd.DataFrame]
+
+
+class Cut(NamedTuple):
+    """Which rows a job trains on. A pilot validates inside its fold's training rows."""
+
+    fold: int
+    pilot: bool = False
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows are train's, then the extra labelled ones, then test's, then any new ones."""
+
+    key: str
+    target: Target
+    metric: Metric
+    folds: Folds
+    seed: int
+    y: np.ndarray
+    weights: np.ndarray | None
+    barred: np.ndarray  # (fold, extra row): it would leak into that fold
+    featurizer: Featurizer
+    columns: Columns
+    scaler: Scaler
+    ramps: Ramps
+    with_blanks: np.ndarray
+    known_count: int  # rows that counts are taken over: all but the new ones
+    asked: range  # the rows to predict
+    frame: pd.DataFrame | None
+    target_features: TargetFeatures | None
+
+    @property
+    def train_count(self) -> int:
+        return len(self.folds.labels)
+
+    def split(self, cut: Cut) -> tuple[np.ndarray, np.ndarray]:
+        if cut.fold == ALL_ROWS:
+            return np.arange(len(self.y)), np.arange(0)
+        train, valid = self.folds.split(cut.fold)
+        if cut.pilot:
+            blocks = self.folds.inner(train, 5, self.seed)
+            last = blocks == blocks.max()
+            return (train, train) if last.all() else (train[~last], train[last])
+        return np.concatenate([train, self.train_count + np.flatnonzero(~self.barred[cut.fold])]), valid
+
+    def blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """An inner split of training rows that respects the folds' groups and order."""
+        own = rows < self.train_count
+        blocks = np.zeros(len(rows), int) if self.folds.times is not None else np.arange(len(rows)) % count
+        blocks[own] = self.folds.inner(rows[own], count, self.seed)
+        return blocks
+
+    def asking_about(self, frame: pd.DataFrame, key: str) -> "Dataset":
+        """The same dataset, with new rows to predict in place of test's."""
+        return replace(
+            self,
+            key=key,
+            columns=self.columns.followed_by(self.featurizer.transform(frame)),
+            asked=range(self.known_count, self.known_count + len(frame)),
+            frame=None if self.frame is None else pd.concat([self.frame, frame], ignore_index=True),
+        )
+
+
+def build_dataset(
+    key: str,
+    competition: Competition,
+    folds: Folds,
+    frame: pd.DataFrame,
+    keep_frame: bool,
+    target_features: TargetFeatures | None,
+) -> Dataset:
+    y, weights = _labels(competition)
+    featurizer = Featurizer.fit(frame, len(y), competition.id_column, forecasting=folds.times is not None)
+    columns = featurizer.transform(frame)
+    sample = sample_of(columns.numbers)
+    return Dataset(
+        key=key,
+        target=competition.target,
+        metric=competition.metric,
+        folds=folds,
+        seed=competition.settings.seed,
+        y=y,
+        weights=weights,
+        barred=_barred_extra_rows(competition, folds),
+        featurizer=featurizer,
+        columns=columns,
+        scaler=Scaler.fit(np.hstack([sample, sample_of(columns.summaries)])),
+        ramps=Ramps.fit(sample, min(12, MAX_RAMPS // max(1, sample.shape[1]))),
+        with_blanks=np.flatnonzero(np.isnan(sample).mean(axis=0) > 0.002),
+        known_count=len(frame),
+        asked=range(len(y), len(frame)),
+        frame=frame if keep_frame or target_features else None,
+        target_features=target_features,
+    )
+
+
+def _labels(competition: Competition) -> tuple[np.ndarray, np.ndarray | None]:
+    """Weights average 1 over train, so that a model's regularisation means the same with and without them."""
+    weights = None if competition.weights is None else competition.weights / competition.weights.mean()
+    if competition.extra_y is None:
+        return competition.y, weights
+    own = np.ones(len(competition.y)) if weights is None else weights
+    extra = np.full(len(competition.extra_y), competition.settings.extra_weight)
+    return np.concatenate([competition.y, competition.extra_y]), np.concatenate([own, extra])
+
+
+def _barred_extra_rows(competition: Competition, folds: Folds) -> np.ndarray:
+    """Extra rows that repeat a validation row, share its group, or do not come before it."""
+    extra, train = competition.extra, competition.train
+    if extra is None:
+        return np.zeros((folds.count, 0), bool)
+    shared = [column for column in extra if column != competition.id_column and extra[column].notna().any()]
+    own_marks, extra_marks = (pd.util.hash_pandas_object(part[shared], index=False) for part in (train, extra))
+    barred = []
+    for fold in range(folds.count):
+        valid = folds.split(fold)[1]
+        leaks = extra_marks.isin(own_marks.iloc[valid])
+        if folds.column in shared:
+            theirs, ours = extra[folds.column], train[folds.column].iloc[valid]
+            leaks |= theirs.isin(ours) if folds.times is None else theirs >= ours.min()
+        barred.append(leaks.to_numpy(bool))
+    return np.array(barred)

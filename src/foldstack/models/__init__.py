@@ -1,0 +1,30 @@
+"""The model families. Each takes its own library's parameters, and imports that library only to fit."""
+
+from foldstack.features.views import View
+from foldstack.models.boosters import CatBoost, LightGBM, XGBoost
+from foldstack.models.classic import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
+from foldstack.models.linear import Linear
+from foldstack.models.mlp import MLP
+from foldstack.models.protocol import Fitted, Lesson, Model
+from foldstack.models.wrappers import Estimator, Function
+
+__all__ = [
+    "KNN",
+    "MLP",
+    "SVM",
+    "AdaBoost",
+    "CatBoost",
+    "Estimator",
+    "ExtraTrees",
+    "Fitted",
+    "Function",
+    "GradientBoosting",
+    "Lesson",
+    "LightGBM",
+    "Linear",
+    "Model",
+    "RandomForest",
+    "Tree",
+    "View",
+    "XGBoost",
+]

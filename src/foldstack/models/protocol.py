@@ -1,0 +1,143 @@
+"""What a model is: it names a view of the features, fits, and predicts."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from foldstack.core.errors import Unsuited
+from foldstack.features.views import View
+from foldstack.scoring.metrics import Loss, training_loss
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Any
+    y: np.ndarray  # class indices or values: a vector, or a column per target for a model that fits them together
+    weights: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Size:
+    """One fold's work, for estimates of time and memory."""
+
+    rows: int
+    asked: int  # rows to predict
+    columns: int
+    outputs: int  # classes, or 1
+    terms: int = 0  # TF-IDF entries per row
+
+
+@dataclass
+class Lesson:
+    """One fit. A model that learns in steps (rounds, epochs) calls `enough` after each."""
+
+    train: Batch
+    watch: Batch | None  # for `enough` only; the step that is kept is chosen from other rows
+    classes: int  # 0 for regression
+    loss: Loss
+    categories: dict[int, int]  # column -> levels
+    seed: int
+    threads: int = 1
+    device: str = "cpu"
+    steps: int | None = None  # stop after exactly this many
+    stop_at: float = np.inf  # on time.monotonic()
+    tell: Callable[[str], None] = lambda note: None  # shown beside the progress bar
+    curve: list[float] = field(default_factory=list)
+    taken: int = 0
+    best: int = 0
+    out_of_time: bool = False
+
+    def enough(self, watched_loss: float | None, patience: float) -> bool:
+        self.taken += 1
+        if watched_loss is not None:
+            self.curve.append(float(watched_loss))
+            if watched_loss < self.curve[self.best]:
+                self.best = self.taken - 1
+        if self.taken == self.steps or self.curve and self.taken - 1 - self.best >= patience:
+            return True
+        self.out_of_time = time.monotonic() > self.stop_at
+        return self.out_of_time
+
+    def watched_loss(self, predict: Callable[[Any], np.ndarray]) -> float | None:
+        if self.watch is None:
+            return None
+        y, predictions = (part.reshape(len(part), -1) for part in (self.watch.y, predict(self.watch.x)))
+        return training_loss(self.loss, y, predictions, self.watch.weights)
+
+
+class Fitted:
+    importances: np.ndarray | None = None  # per column of the view
+
+    def predict(self, x: Any) -> np.ndarray:
+        """Values, the chance of class 1, or with more classes a column for each."""
+        raise NotImplementedError
+
+    def keep(self, steps: int) -> None:
+        """Go back to the state after this many steps. Only for models that learn in steps."""
+
+
+class Model:
+    """Only `fit` is required. The rest lets the planner and `foldstack tune` do more with a family."""
+
+    view = View.ENCODED
+    parameters: dict[str, Any] = {}  # never changed in place
+    library: ClassVar[str] = "sklearn"  # the module that it needs
+    fits_targets_together: ClassVar[bool] = False
+    learns_in_steps: ClassVar[bool] = False
+    is_booster: ClassVar[bool] = False
+    uses_gpu: ClassVar[bool] = False
+    same_with_any_threads: ClassVar[bool] = False
+    varies_with_seed: ClassVar[bool] = True
+    promise: ClassVar[float] = 1.0  # how much the family usually adds to a stack; orders the planner's first round
+
+    def __init__(self, view: View | None = None, **parameters: Any) -> None:
+        self.view = View[view.upper()] if isinstance(view, str) else view or self.view
+        self.parameters = parameters
+
+    def fit(self, lesson: Lesson) -> Fitted:
+        raise NotImplementedError
+
+    def runs_unasked(self) -> bool:
+        """Whether `foldstack run` includes it when --models does not name it."""
+        return True
+
+    def check(self, size: Size) -> None:
+        """Raise Unsuited to bow out."""
+
+    def seconds(self, size: Size) -> float:
+        """A rough cost of one fold on one core. The planner corrects it by what it measures."""
+        return 0.1 + 1e-6 * size.rows * size.columns
+
+    def memory(self, size: Size) -> float:
+        """Rough bytes for one fold."""
+        return 12.0 * (size.rows + size.asked) * (size.columns + 2 * size.terms + 2 * size.outputs)
+
+    def with_effort(self, effort: float) -> Self:
+        """About `effort` times as costly, or as near to that as still makes sense."""
+        return self
+
+    def space(self, trial: Any) -> dict[str, Any]:
+        """Parameters to try, suggested by an Optuna trial."""
+        return {}
+
+    def changed(self, **parameters: Any) -> Self:
+        twin = copy.copy(self)
+        twin.parameters = self.parameters | parameters
+        return twin
+
+    def describe(self) -> dict[str, Any]:
+        return {"view": self.view.name.lower(), **self.parameters}
+
+
+def require_at_most(count: float, limit: float, what: str) -> None:
+    if count > limit:
+        raise Unsuited(f"it takes too long on more than {limit:,.0f} {what}, and a fold has {count:,.0f}")
+
+
+def rounded(value: float) -> float:
+    """To two digits, so that a derived setting reads well."""
+    return float(f"{value:.2g}")

@@ -1,0 +1,138 @@
+"""The one CV loop. It yields batches of jobs and is sent their results, wherever they ran."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldstack.compute.jobs import Job
+from foldstack.core.files import digest
+from foldstack.features.dataset import ALL_ROWS, Cut, Dataset
+from foldstack.training.fold import FoldResult, Order, fit_fold, predict_fold
+from foldstack.training.recipe import Recipe
+
+# A fold that stopped this far short of its advised steps is fitted again: its own labels chose that stop.
+TOO_SHORT = 1.6
+
+
+@dataclass(frozen=True)
+class Outcome:
+    oof: np.ndarray  # in the target's own units; NaN where a row was not scored
+    test: np.ndarray
+    kept: list[bytes]  # the models whose mean is the test prediction
+    curves: list[list[float]]
+    steps: list[int]
+    importances: dict[str, float]
+    seconds: float
+    limits: dict[str, list[int]]  # where the clock stopped a fit
+
+
+@dataclass(frozen=True)
+class Terms:
+    """On what terms a recipe's jobs run."""
+
+    job: Job  # the pattern for them all: data, threads, memory
+    checkpoints: Path | None = None
+    seconds: float = np.inf  # for each fit
+    predicts_test: bool = True
+    carry_on: Callable[[FoldResult], bool] | None = None  # asked after the first fold
+
+
+def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
+    """None when `carry_on` said no."""
+    folds = list(range(data.folds.count)) if recipe.only_fold is None else [recipe.only_fold]
+    cuts = [Cut(fold) for fold in folds]
+    advisers = {cut: [Cut(other) for other in data.folds.advisers(cut.fold) if other in folds] for cut in cuts}
+    if recipe.model.learns_in_steps:
+        advisers = {cut: others or [Cut(cut.fold, pilot=True)] for cut, others in advisers.items()}
+    first_round = cuts + [other for others in advisers.values() for other in others if other.pilot]
+    refits = terms.predicts_test and needs_refit(recipe, data)
+    limits: dict[str, list[int]] = {}
+
+    def job(function: Callable[..., Any], label: str, *args: Any) -> Job:
+        checkpoint = terms.checkpoints and terms.checkpoints / f"{label}.bin"
+        return replace(terms.job, function=function, args=args, checkpoint=checkpoint)
+
+    def fit(cut: Cut, steps: list[int] | None = None) -> Job:
+        seeds = range(recipe.variant.seed * recipe.seeds, (recipe.variant.seed + 1) * recipe.seeds)
+        label = _label(cut, steps)
+        limit = recipe.variant.limits.get(label)
+        order = Order(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
+        predicts_test = terms.predicts_test and (cut.fold == ALL_ROWS or not refits)
+        seconds = terms.seconds * (1.3 if cut.fold == ALL_ROWS else 1)
+        return job(fit_fold, f"{label}-{digest(steps)}", replace(order, seconds=seconds, predicts_test=predicts_test))
+
+    def run(jobs: dict[Cut, Job]) -> Generator[list[Job], list[Any], dict[Cut, FoldResult]]:
+        results = dict(zip(jobs, (yield list(jobs.values())), strict=True)) if jobs else {}
+        for cut, result in results.items():
+            if not result.is_repeatable and jobs[cut].function is fit_fold:
+                limits[_label(cut, jobs[cut].args[0].steps)] = result.taken
+        return results
+
+    fits: dict[Cut, FoldResult] = {}
+    if terms.carry_on:
+        fits = yield from run({cuts[0]: fit(cuts[0])})
+        if not terms.carry_on(fits[cuts[0]]):
+            return None
+    fits |= yield from run({cut: fit(cut) for cut in first_round if cut not in fits})
+
+    steps = {cut: advised_steps([fits[other] for other in advisers[cut]]) for cut in cuts if fits[cut].valid is None}
+    second_round = {}
+    if refits:
+        second_round[Cut(ALL_ROWS)] = fit(Cut(ALL_ROWS), advised_steps([fits[cut] for cut in cuts]) if steps else None)
+    for cut, advised in steps.items():
+        taken = fits[cut].taken
+        if fits[cut].is_repeatable and _label(cut, None) not in recipe.variant.limits and _far_short(taken, advised):
+            second_round[cut] = fit(cut, advised)
+        else:
+            steps[cut] = list(map(min, advised, taken))
+            finishing = job(predict_fold, "", fits[cut], steps[cut], terms.predicts_test and not refits)
+            second_round[cut] = replace(finishing, checkpoint=None, wants_gpu=False, may_widen=False)
+    final = fits | (yield from run(second_round))
+
+    oof = np.full((data.train_count, len(data.target.outputs)), np.nan)
+    for cut in cuts:
+        oof[data.split(cut)[1]] = final[cut].valid
+    voters = [final[Cut(ALL_ROWS)]] if refits else [final[cut] for cut in cuts]
+    names = {name for cut in cuts for name in fits[cut].importances}
+    importances = {name: float(np.mean([fits[cut].importances.get(name, 0) for cut in cuts])) for name in sorted(names)}
+    return Outcome(
+        oof=data.metric.transform.inverse(oof),
+        test=mean_prediction(data, [voter.test for voter in voters if voter.test is not None]),
+        kept=[voter.kept for voter in voters],
+        curves=[fits[cut].curves[0] for cut in steps],
+        steps=[advised[0] for advised in steps.values()],
+        importances=dict(sorted(importances.items(), key=lambda item: -item[1])),
+        seconds=sum(result.seconds for result in final.values()),
+        limits=limits,
+    )
+
+
+def needs_refit(recipe: Recipe, data: Dataset) -> bool:
+    """With time folds, no fold's model has seen the most recent rows."""
+    return recipe.refit or data.folds.times is not None
+
+
+def mean_prediction(data: Dataset, predictions: list[np.ndarray]) -> np.ndarray:
+    return data.metric.transform.inverse(sum(predictions) / len(predictions)).astype(np.float32)
+
+
+def advised_steps(advisers: list[FoldResult]) -> list[int]:
+    """For each head, the best step on the advisers' mean curve. A fold's own curve would flatter its score."""
+    steps = []
+    for curves in zip(*(adviser.curves for adviser in advisers), strict=True):
+        length = max(map(len, curves))
+        padded = [np.pad(curve, (0, length - len(curve)), "edge") for curve in curves if curve]
+        steps.append(int(np.argmin(np.mean(padded, axis=0))) + 1 if padded else 1)
+    return steps
+
+
+def _far_short(taken: list[int], advised: list[int]) -> bool:
+    return any(0 < TOO_SHORT * have < wanted for have, wanted in zip(taken, advised, strict=True))
+
+
+def _label(cut: Cut, steps: list[int] | None) -> str:
+    name = "all" if cut.fold == ALL_ROWS else f"{'pilot' if cut.pilot else 'fold'}{cut.fold}"
+    return f"{name}-fixed" if steps else name

@@ -1,0 +1,167 @@
+"""One fold of one model, as a worker runs it."""
+
+import time
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from foldstack.compute.jobs import Context
+from foldstack.core.files import digest
+from foldstack.core.packing import pack, unpack
+from foldstack.features.dataset import Cut, Dataset
+from foldstack.features.fold_features import JOINED, encoded_features, own_target_features
+from foldstack.features.selection import Selection
+from foldstack.features.views import Table, View
+from foldstack.models.protocol import Batch, Fitted, Lesson, Model
+from foldstack.scoring.target import Task
+from foldstack.training.heads import Head, fit_head
+
+
+@dataclass(frozen=True)
+class Order:
+    """Which fit to make. Steps and limits have an entry per head."""
+
+    model: Model
+    cut: Cut
+    seeds: range
+    row_share: float = 1.0
+    steps: list[int] | None = None  # known beforehand, so that nothing is watched
+    limits: list[int] | None = None
+    seconds: float = np.inf
+    predicts_test: bool = True
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """What is kept of a fold: a head per seed, and per target unless the model fits them together."""
+
+    cut: Cut
+    view: View
+    selection: Selection | None
+    heads: list[Head]
+
+    def predict(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """In the space that the model was trained in."""
+        x, outputs = table.take(rows), len(table.data.target.outputs)
+        total, votes = np.zeros((len(rows), outputs)), np.zeros(outputs)
+        for head in self.heads:
+            total[:, head.outputs] += head.predict(x, len(rows))
+            votes[head.outputs] += 1
+        if not np.isfinite(total).all():
+            raise ValueError("the model predicted NaN or infinity")
+        return total / votes
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    kept: bytes  # a packed FoldModel, which the driver stores without importing its library
+    curves: list[list[float]] = field(default_factory=list)
+    taken: list[int] = field(default_factory=list)
+    importances: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    is_repeatable: bool = True  # False when the clock stopped it
+    valid: np.ndarray | None = None  # None until the steps have been chosen
+    test: np.ndarray | None = None
+
+
+def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
+    model = order.model
+    import_module(model.library)  # neither this nor the shared features count as the model's time
+    table = fold_table(context, data, order.cut, model.view)
+    start = time.monotonic()
+    train_rows, valid_rows = data.split(order.cut)
+    if order.row_share < 1:
+        train_rows = train_rows[np.random.default_rng(order.seeds[0]).random(len(train_rows)) < order.row_share]
+    is_watched = model.learns_in_steps and order.steps is None
+    train, watch = _batch(table, train_rows), _batch(table, valid_rows) if is_watched else None
+    classes = len(data.target.classes) if data.target.is_classification else 0
+
+    count = len(data.target.names)
+    targets = [list(range(count))] if model.fits_targets_together else [[target] for target in range(count)]
+    plan = [(seed, columns) for seed in order.seeds for columns in targets]
+    heads, lessons = [], []
+    with threadpool_limits(context.threads) if context.threads > 1 else nullcontext():
+        for place, (seed, columns) in enumerate(plan):
+            lesson = Lesson(
+                train, watch, classes, data.metric.loss, table.categories, seed=_seed(data, order.cut, seed)
+            )
+            lesson.threads, lesson.device = context.threads, context.device
+            lesson.tell = lambda note: context.tell(f"fold {order.cut.fold + 1}/{data.folds.count} {note}")
+            lesson.steps = (order.steps or order.limits or [0] * len(plan))[place] or None
+            lesson.stop_at = start + order.seconds * (place + 1) / len(plan)
+            heads.append(fit_head(model, lesson, columns, data.target.task is Task.MULTICLASS))
+            lessons.append(lesson)
+        del train, watch
+        kept = FoldModel(order.cut, model.view, next((part.selection for part in table.fitted), None), heads)
+        result = FoldResult(
+            kept=b"",
+            curves=[lesson.curve for lesson in lessons],
+            taken=[lesson.taken for lesson in lessons],
+            importances=_importances(table, [head.fitted for head in heads]),
+            is_repeatable=not any(lesson.out_of_time for lesson in lessons),
+        )
+        del lessons, lesson
+        if not is_watched:
+            result = _with_predictions(result, kept, table, order.predicts_test)
+    return replace(result, kept=pack(kept), seconds=time.monotonic() - start)
+
+
+def predict_fold(context: Context, data: Dataset, fit: FoldResult, steps: list[int], predicts_test: bool) -> FoldResult:
+    """Take a watched fit back to the steps that were chosen for it, and predict."""
+    kept: FoldModel = unpack(fit.kept)
+    table, start = fold_table(context, data, kept.cut, kept.view), time.monotonic()
+    for head, count in zip(kept.heads, steps, strict=True):
+        head.fitted.keep(count)
+    with threadpool_limits(context.threads) if context.threads > 1 else nullcontext():
+        result = _with_predictions(fit, kept, table, predicts_test)
+    return replace(result, kept=pack(kept), seconds=fit.seconds + time.monotonic() - start)
+
+
+def fold_table(context: Context, data: Dataset, cut: Cut, view: View, selection: Selection | None = None) -> Table:
+    key, fitted = f"{data.key}-{digest(cut, selection)}", []
+    if view.is_encoded:
+        fitted.append(context.remember(f"{key}-encoded", lambda: encoded_features(data, cut, selection)))
+    if data.target_features:
+        fitted.append(context.remember(f"{key}-own", lambda: own_target_features(data, cut)))
+    return Table(data, view, fitted)
+
+
+def _seed(data: Dataset, cut: Cut, seed: int) -> int:
+    """Folds get different seeds, since the mean of their test predictions then has less noise."""
+    return (data.seed + 1009 * seed + cut.fold + 1) % 2**31
+
+
+def _batch(table: Table, rows: np.ndarray) -> Batch:
+    data = table.data
+    weights = None if data.weights is None else data.weights[rows]
+    return Batch(table.take(rows), data.metric.transform.forward(data.y[rows]), weights)
+
+
+def _with_predictions(result: FoldResult, kept: FoldModel, table: Table, predicts_test: bool) -> FoldResult:
+    valid_rows = table.data.split(kept.cut)[1]
+    asked = table.data.asked if predicts_test else range(0)
+    predictions = kept.predict(table, np.concatenate([valid_rows, np.arange(asked.start, asked.stop)]))
+    return replace(result, valid=predictions[: len(valid_rows)], test=predictions[len(valid_rows) :])
+
+
+def _importances(table: Table, fits: list[Fitted]) -> dict[str, float]:
+    """Under the original names. A feature made from several columns counts for each of them equally."""
+    origins = table.origins
+    given = [fit.importances for fit in fits if fit.importances is not None and len(fit.importances) == len(origins)]
+    shares = [np.asarray(values, float) / np.sum(values) for values in given if np.sum(values) > 0]
+    if not shares:
+        return {}
+    codes, distinct = pd.factorize(np.array(origins, object))
+    originals = {
+        part.column for part in (*table.data.featurizer.numbers, *(key.part for key in table.data.featurizer.keys))
+    }
+    totals: Counter[str] = Counter()
+    for origin, share in zip(distinct, np.bincount(codes, np.mean(shares, axis=0)), strict=True):
+        names = [origin] if origin in originals else origin.split(JOINED)
+        totals.update(dict.fromkeys(names, share / len(names)))
+    return dict(totals)

@@ -1,0 +1,87 @@
+"""A script as the planner sees it: what it costs, and what could be trained from it next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from foldstack.models.protocol import Model, Size, rounded
+from foldstack.training.recipe import Recipe, Variant
+
+EFFORTS = 2.0 ** (np.arange(-12, 13) / 2)
+
+
+@dataclass
+class Line:
+    recipe: Recipe
+    size: Size
+    fits: int  # jobs for one model
+    heads: int  # fits inside each job
+    results: list[str] = field(default_factory=list)
+    started: int = 0
+    running: int = 0
+    top_effort: float = 0.0
+    closed: bool = False
+
+    @property
+    def family(self) -> str:
+        return type(self.recipe.model).__name__
+
+    @property
+    def has_more(self) -> bool:
+        model = self.recipe.model
+        return not self.closed and (not self.started or model.varies_with_seed or self._settings() != {})
+
+    def guess(self, model: Model, row_share: float = 1.0) -> float:
+        """Core-seconds for all folds, before any correction."""
+        return model.seconds(replace(self.size, rows=int(self.size.rows * row_share))) * self.fits * self.heads
+
+    def options(self) -> dict[float, Model]:
+        """The next model at each effort: first the script, then with more effort, then with other settings."""
+        model = self.recipe.model.changed(**self._settings()) if self._explores else self.recipe.model
+        most = 1.0 if not self.started else max(1.0, self.top_effort) if self._explores else 2.9 * self.top_effort
+        return {effort: model.with_effort(effort) for effort in EFFORTS[most * 1.001 >= EFFORTS]}
+
+    def variant(self, model: Model, row_share: float) -> Recipe:
+        """The recipe for that model, under a name that says how it differs from the script."""
+        written = self.recipe.model.parameters
+        changes = {name: value for name, value in model.parameters.items() if written.get(name) != value}
+        variant = Variant(changes, self.started, row_share)
+        marks = [f"try{self.started}"] if self._explores else [_effort_mark(changes)] if changes else []
+        marks += [f"seed{self.started}"] * bool(self.started and not self._explores)
+        marks += [f"rows{row_share:.2g}"] * (row_share < 1)
+        return self.recipe.derived("-".join([self.recipe.name, *marks]), variant)
+
+    @property
+    def _explores(self) -> bool:
+        """Every other time, once the script has been run with more effort than it asks for."""
+        if not self.recipe.model.varies_with_seed:
+            return self.started > 0
+        return self.top_effort > 1.5 and self.started % 3 != 1 and bool(self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        draw = _Draw(np.random.default_rng([self.started, *self.recipe.name.encode()]))
+        return (self.recipe.space or self.recipe.model.space)(draw)
+
+
+def _effort_mark(changes: dict[str, Any]) -> str:
+    name, value = list(changes.items())[-1]
+    return {"learning_rate": f"lr{value}", "n_estimators": f"trees{value}"}.get(name, f"{name}{value}".replace(" ", ""))
+
+
+@dataclass
+class _Draw:
+    """Answers like an Optuna trial, at random: a stack gains more from varied settings than from the best one."""
+
+    rng: np.random.Generator
+
+    def suggest_float(self, name: str, low: float, high: float, step: float | None = None, log: bool = False) -> float:
+        value = np.exp(self.rng.uniform(np.log(low), np.log(high))) if log else self.rng.uniform(low, high)
+        return float(np.clip(round(low + step * round((value - low) / step), 8) if step else rounded(value), low, high))
+
+    def suggest_int(self, name: str, low: int, high: int, step: int = 1, log: bool = False) -> int:
+        return round(self.suggest_float(name, low, high, step, log))
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        return choices[self.rng.integers(len(choices))]
