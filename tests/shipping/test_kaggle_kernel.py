@@ -65,8 +65,9 @@ def test_the_kernel_carries_code_and_settings_only_with_the_competitors_first(co
     code = (kernel / "kernel.py").read_text()
     assert "a private cell" not in code and "a private key" not in code and "\n# 한국어\nx = 1\n" in code
     names = list(runpy.run_path(kernel / "kernel.py")["FILES"])
-    assert names[:5] == ["competition.toml", "src/01_folds.py", "src/20_mine.py", "src/90_stack.py", "src/own/tools.py"]
-    assert all(name.startswith("src/foldstack/") for name in names[5:])
+    own = ["features.py", "01_folds.py", "20_mine.py", "90_stack.py", "own/tools.py"]
+    assert names[:6] == ["competition.toml", *(f"src/{name}" for name in own)]
+    assert all(name.startswith("src/foldstack/") for name in names[6:])
     metadata = json.loads((kernel / "kernel-metadata.json").read_text())
     assert metadata["is_private"] is True and metadata["enable_internet"] is False and metadata["machine_shape"]
 

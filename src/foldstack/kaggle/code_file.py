@@ -9,6 +9,7 @@ from foldstack.core.errors import InputError
 from foldstack.core.folder import PACKAGE, Folder
 from foldstack.core.scripts import FIRST_STAGE, LAST_STAGE, numbered_scripts, stage_script
 from foldstack.kaggle.runtime import Job
+from foldstack.store.sources import features_file
 
 LARGEST = 1_000_000  # bytes that Kaggle accepts
 # Kaggle's, Hugging Face's and GitHub's tokens, and Kaggle's older key where it is assigned.
@@ -67,7 +68,9 @@ def _carried(folder: Folder) -> dict[str, Path]:
     """Only settings and code travel: any other file in src/ could be data or a secret."""
     settings = {folder.settings.name: folder.settings} if folder.settings.exists() else {}
     first, last = stage_script(folder, FIRST_STAGE), stage_script(folder, LAST_STAGE)
-    scripts = {f"src/{path.name}": path for path in (first, *numbered_scripts(folder).values(), last)}
+    scripts = {
+        f"src/{path.name}": path for path in (features_file(folder), first, *numbered_scripts(folder).values(), last)
+    }
     own = _named("src", folder.src, folder.src.rglob("*.py"), without="foldstack")
     library = _named("src/foldstack", PACKAGE, PACKAGE.rglob("*"), without="template")
     return settings | scripts | own | library
