@@ -12,6 +12,7 @@ from foldstack import InputError, load_competition, load_predictions
 from foldstack.commands.stack import last_stage
 from foldstack.core.packing import unpack
 from foldstack.stacking import Family, quick_blend
+from foldstack.stacking.allowance import Allowance
 from foldstack.stacking.judging import Judge
 from foldstack.stacking.nesting import Stacker
 from foldstack.stacking.space import Space
@@ -70,7 +71,9 @@ def test_each_family_gives_one_row_what_it_gives_all(contest, family, task, metr
     simulation = Simulation(contest, task, metric, 400, 100, columns, folds=2)
     models = simulation.save_models((1, 1, 1))
     saved = load_predictions(simulation.folder)
-    stacker = Stacker(simulation.competition, simulation.folds, saved.oof, Space.checked({"family": family}), 1, None)
+    stacker = Stacker(
+        simulation.competition, simulation.folds, saved.oof, Allowance(Space.checked({"family": family}), 1)
+    )
     run(simulation, "stack({'family': Family.MEAN}, trials=0)")
     choice = stacker._choose([0])  # one fold has no rows to judge by, so the family asked for is the one fitted
     assert choice.settings.family == family
@@ -106,7 +109,7 @@ def test_a_folds_own_targets_reach_neither_its_blend_nor_its_decision_rule(conte
     def outcome(y):
         competition = replace(simulation.competition, y=y)
         space = EVERY_FAMILY.without(Family.BOOSTER)
-        return Stacker(competition, folds, oof, space, 8, None).nested_predictions(), Judge(competition, folds)
+        return Stacker(competition, folds, oof, Allowance(space, 8)).nested_predictions(), Judge(competition, folds)
 
     y = simulation.competition.y
     (before, judge), (after, other_judge) = outcome(y), outcome(np.where(unseen[:, None], 1 - y, y))
@@ -194,9 +197,11 @@ def test_a_missed_deadline_still_submits_and_a_later_run_makes_up_for_it(contest
     simulation = Simulation(contest)
     simulation.save_models()
     late = run(simulation, deadline=time.monotonic() - 1)
-    assert late["cut"] == ["some trials"] and late["gain"] > 0 and len(simulation.submission()) == 1000
+    assert late["cut"] == {"trials": 0} and late["gain"] > 0 and len(simulation.submission()) == 1000
     full = run(simulation)
-    assert full["cut"] == [] and len(full["trials"]) == 10
+    assert full["cut"] == {} and len(full["trials"]) == 10
+    assert last_stage(simulation.competition, simulation.folds, cut=late["cut"])["cv_score"] == late["cv_score"]
+    assert len(last_stage(simulation.competition, simulation.folds, cut={"trials": 3})["trials"]) == 3
 
 
 def test_excluded_models_are_named_and_nothing_at_all_is_refused(contest):
@@ -245,7 +250,7 @@ def test_trials_stay_inside_an_edited_space(contest):
     simulation.save_models()
     space = Space.checked({"shrink": IntDistribution(500, 600), "non_negative": False, "keep": 0.5})
     oof = load_predictions(simulation.folder).oof
-    for trial in Stacker(simulation.competition, simulation.folds, oof, space, 5, None).final().trials:
+    for trial in Stacker(simulation.competition, simulation.folds, oof, Allowance(space, 5)).final().trials:
         tried = trial["parameters"]
         assert 500 <= tried["shrink"] <= 600 and tried["non_negative"] is False and tried["keep"] == 0.5
 

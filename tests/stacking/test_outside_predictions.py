@@ -111,7 +111,7 @@ def test_arrays_and_tables_are_saved_and_the_earlier_ones_kept(binary):
     table = binary.table[["id"]].assign(y=1 - chances)
     save_predictions("mine", table[:200][::-1], table[200:].set_index("id")[::-1], binary.folder)
     assert np.allclose(whole(load_predictions(binary.folder)), 1 - chances, atol=1e-6)
-    assert len(list(binary.competition.folder.history.glob("mine-*/oof.parquet"))) == 1
+    assert len(list(binary.competition.folder.history.glob("mine/*/oof.parquet"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """Saving and loading predictions from Python, for models that are trained elsewhere."""
 
 import re
-import shutil
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from foldstack.competition.loading import load_competition
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.store.predictions import Predictions, read_one, read_predictions, write_predictions
-from foldstack.store.results import Result
+from foldstack.store.results import Result, install
 
 
 def load_predictions(folder: str | Path | Folder | None = None) -> Predictions:
@@ -43,10 +41,7 @@ def save_predictions(name: str, oof: Any, test: Any, folder: str | Path | Folder
             write_predictions(draft, competition, *read_one(competition, folds, Result(name, draft, None, None)))
         except InputError as fault:
             raise InputError(f"The predictions for {name!r} were not saved: {fault}") from None
-        if directory.exists():
-            home.history.mkdir(exist_ok=True)
-            shutil.move(directory, home.history / f"{name}-{time.time_ns()}")
-        draft.rename(directory)
+        install(home, name, draft)
     return directory
 
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +22,13 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest, locked, read_record, stamp, write_bytes
 from foldstack.core.folder import Folder
 from foldstack.core.packing import pack
+from foldstack.core.provenance import git_commit, now
 from foldstack.core.scripts import LAST_STAGE, NUMBERED, read_script, stage, stage_script
+from foldstack.stacking.allowance import Allowance
 from foldstack.stacking.fitted import FittedStack
 from foldstack.stacking.judging import Judge
 from foldstack.stacking.nesting import Stacker
-from foldstack.stacking.planning import CUT_TRIALS, booster_fits, suited_space
+from foldstack.stacking.planning import booster_fits, finishing_seconds, suited_space
 from foldstack.stacking.space import Space
 from foldstack.stacking.submissions import final_table, save_submission, submission_id
 from foldstack.stacking.summary import models_table, summarise, verdict
@@ -67,21 +68,27 @@ def stack(
     with Publisher(competition.folder) as publisher:
         publisher.warm_up()
         with locked(competition.folder.oof / ".stack.lock"):
-            record = _submit(competition, folds, current_results(competition, folds), request, None, None)
+            record = _submit(competition, folds, current_results(competition, folds), request)
         publisher.finish(competition, folds)
     return record
 
 
-def last_stage(competition: Competition, folds: Folds, deadline: float | None = None) -> dict[str, Any]:
-    """The stack as its script asks for it, unless the submission is current. `deadline` is a time.monotonic()."""
+def last_stage(
+    competition: Competition, folds: Folds, deadline: float | None = None, cut: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """The stack as its script asks for it, unless the submission is current.
+
+    `deadline` is a time.monotonic(). To repeat a run that had one, give its record's `cut` instead.
+    """
     folder = competition.folder
     with locked(folder.oof / ".stack.lock"):
         results = current_results(competition, folds)
         fingerprint = _fingerprint(competition, folds, results)
-        if record := _current_record(competition, fingerprint, deadline):
+        record = _current_record(folder, fingerprint)
+        if record and (deadline is not None or record["cut"] == (cut or {})):
             say(f"{verdict(record)}\nNothing has changed since {folder.submission} was written.")
             return record
-        return _submit(competition, folds, results, _script_request(folder), deadline, fingerprint)
+        return _submit(competition, folds, results, _script_request(folder), deadline, cut, fingerprint)
 
 
 def _submit(
@@ -89,16 +96,20 @@ def _submit(
     folds: Folds,
     results: list[Result],
     request: Request,
-    deadline: float | None,
-    fingerprint: str | None,
+    deadline: float | None = None,
+    cut: dict[str, Any] | None = None,
+    fingerprint: str | None = None,
 ) -> dict[str, Any]:
     started, folder = time.monotonic(), competition.folder
     space = Space.checked(_script_request(folder).space or {} if request.space is None else request.space)
     saved = _read_some(competition, folds, results)
-    space, cut = suited_space(space, competition, len(saved.names), deadline)
+    if deadline is not None:
+        cut = {} if booster_fits(competition, len(saved.names), deadline) else {"booster": True}
+        deadline -= finishing_seconds(competition, len(saved.names))
+    allowance = Allowance(suited_space(space, competition), request.trials, deadline, cut)
     judge = Judge(competition, folds)
     with threadpool_limits(1, "blas"):  # the matrices are small, and the bytes must not depend on the cores
-        stacker = Stacker(competition, folds, saved.oof, space, request.trials, deadline)
+        stacker = Stacker(competition, folds, saved.oof, allowance)
         choice, nested = stacker.final(), stacker.nested_predictions()
         used = (name for name, usage in zip(saved.names, choice.blend.usage, strict=True) if usage)
         needs = {name: (saved.records[name] or {}).get("fingerprint") for name in used}
@@ -111,10 +122,10 @@ def _submit(
         record = summarise(judge, saved, choice, nested)
     record |= {
         "decision": decision.describe(),
-        "cut": cut + [CUT_TRIALS] * stacker.ran_out_of_time,
+        "cut": allowance.cut,
         "seconds": round(time.monotonic() - started, 2),
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "commit": None,
+        "created": now(),
+        "commit": git_commit(folder.root),
         "fingerprint": fingerprint,
         "id": submission_id(content),
     }
@@ -156,14 +167,10 @@ def _fingerprint(competition: Competition, folds: Folds, results: list[Result]) 
     return digest(__version__, settings, folds.key, code, files)
 
 
-def _current_record(competition: Competition, fingerprint: str, deadline: float | None) -> dict[str, Any] | None:
-    """The last record, if nothing has changed since and this run could not make up for what it cut."""
-    folder = competition.folder
+def _current_record(folder: Folder, fingerprint: str) -> dict[str, Any] | None:
     try:
         record = read_record(folder.submission_record)
         intact = record.get("id") == file_digest(folder.submission) and folder.fitted_stack.exists()
     except (OSError, InputError):
         return None
-    if not intact or record.get("fingerprint") != fingerprint:
-        return None
-    return None if record["cut"] and booster_fits(competition, len(record["models"]), deadline) else record
+    return record if intact and record.get("fingerprint") == fingerprint else None

@@ -8,10 +8,8 @@ from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
 from foldstack.scoring.metrics import Decision, Submits
 from foldstack.stacking.nesting import cross_fit, merged
-from foldstack.stacking.scales import evenly
 from foldstack.store.predictions import Predictions
 
-TABLE_RULE_ROWS = 10_000  # enough for a decision rule that only ranks a model in the table
 PLAUSIBLE_ERROR = 0.7  # of the reference's
 NEAR_PERFECT = 1e-3
 
@@ -42,15 +40,14 @@ class Judge:
             competition.target, competition.y[rows], predictions[rows], self._weights(rows)
         )
 
-    def labels(self, predictions: np.ndarray, most_rows: int | None = None) -> np.ndarray | None:
+    def labels(self, predictions: np.ndarray) -> np.ndarray | None:
         """Each fold's by the rule fitted to its advisers, for a metric that scores labels."""
         if self.competition.metric.submits != Submits.LABELS:
             return None
         folds = merged(self.folds)
 
         def fit(advisers: list[int]) -> Decision:
-            rows = np.flatnonzero(np.isin(folds.labels, advisers))
-            return self.decision(predictions, evenly(rows, most_rows or len(rows)))
+            return self.decision(predictions, np.flatnonzero(np.isin(folds.labels, advisers)))
 
         labels = np.zeros(self.competition.y.shape, dtype=int)
         for rows, decision in cross_fit(folds, fit):
@@ -62,17 +59,19 @@ class Judge:
         y, predictions = competition.y.take(rows, axis=0), predictions.take(rows, axis=0)
         return competition.metric.score(competition.target, y, predictions, self._weights(rows), decision)
 
-    def fold_scores(self, predictions: np.ndarray, labels: np.ndarray | None) -> list[float]:
-        return [self.score(predictions, labels, self.folds.split(k)[1]) for k in range(self.folds.count)]
+    def nested_scores(self, predictions: np.ndarray) -> tuple[float, list[float]]:
+        """Overall and by fold."""
+        labels, folds = self.labels(predictions), self.folds
+        by_fold = [self.score(predictions, labels, np.flatnonzero(folds.labels == k)) for k in range(folds.count)]
+        return self.score(predictions, labels, np.flatnonzero(folds.scored)), by_fold
 
     def model_scores(self, saved: Predictions) -> dict[str, float]:
+        """By the plain decision rule, as in each model's own record."""
         rows, scores = np.flatnonzero(self.folds.scored), {}
         for name, oof in zip(saved.names, saved.oof, strict=True):
             record = saved.records[name] or {}
-            if record.get("metric") == self.competition.metric.name and not self.competition.metric.files:
-                scores[name] = record["cv_score"]
-            else:
-                scores[name] = self.score(oof, self.labels(oof, TABLE_RULE_ROWS), rows)
+            known = record.get("metric_key") == self.competition.metric.key and record.get("cv_score") is not None
+            scores[name] = record["cv_score"] if known else self.score(oof, None, rows)
         return scores
 
     def error(self, score: float) -> float:

@@ -1,6 +1,5 @@
 """Fitting the stack, and scoring it on rows that took no part in its search, its fit or its decision rule."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,13 +9,14 @@ import numpy as np
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
+from foldstack.stacking.allowance import Allowance
 from foldstack.stacking.batches import Blend, Fold, make_fold
 from foldstack.stacking.means import Median
 from foldstack.stacking.passthrough import Passthrough
 from foldstack.stacking.planning import search_rows
 from foldstack.stacking.scales import Scale, evenly
 from foldstack.stacking.search import Search
-from foldstack.stacking.space import Family, Settings, Space
+from foldstack.stacking.space import Family, Settings
 
 MOST_FOLDS = 10  # the work grows with their square, so neighbours are merged beyond this
 
@@ -42,14 +42,11 @@ def merged(folds: Folds) -> Folds:
 
 
 class Stacker:
-    def __init__(
-        self, competition: Competition, folds: Folds, oof: np.ndarray, space: Space, trials: int, deadline: float | None
-    ) -> None:
+    def __init__(self, competition: Competition, folds: Folds, oof: np.ndarray, allowance: Allowance) -> None:
         self._competition, self._folds, self._oof = competition, merged(folds), oof
-        self._space, self._trials, self._deadline = space, trials, math.inf if deadline is None else deadline
+        self._allowance = allowance
         self.scale = Scale.fitted(competition, oof, np.flatnonzero(folds.scored))
         self.passthrough = Passthrough.fitted(competition.train)
-        self.ran_out_of_time = False
         rows = [np.flatnonzero(self._folds.labels == k) for k in range(self._folds.count)]
         self._whole = [self._fold(each) for each in rows]
         most = search_rows(oof.shape[2], len(oof)) // len(rows)
@@ -71,9 +68,8 @@ class Stacker:
     def _choose(self, advisers: list[int]) -> Choice:
         if not advisers:
             return Choice(Settings(Family.MEAN), Median(np.ones(len(self._oof))), [])
-        search = Search({k: self._samples[k] for k in advisers}, self._folds.advisers, self._space)
-        settings = search.choose(self._trials, self._competition.settings.seed, self._deadline)
-        self.ran_out_of_time |= len(advisers) > 1 and len(search.trials) < self._trials
+        search = Search({k: self._samples[k] for k in advisers}, self._folds.advisers, self._allowance.space)
+        settings = search.choose(self._allowance.trials(), self._competition.settings.seed)
         return Choice(settings, search.fit(settings, [self._whole[k] for k in advisers], exact=True), search.trials)
 
     def _fold(self, rows: np.ndarray) -> Fold:

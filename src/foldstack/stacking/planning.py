@@ -13,7 +13,6 @@ from foldstack.stacking.space import Family, Settings, Space
 
 BOOSTER_ROWS = 10_000  # with fewer, trees find only noise in what the linear blend leaves
 BOOSTER_OUTPUTS = 20
-CUT_BOOSTER, CUT_TRIALS = "the booster family", "some trials"
 QUICK_CELLS = 1_000_000
 
 
@@ -27,26 +26,26 @@ def estimate_seconds(rows: int, outputs: int, models: int, test_rows: int) -> fl
     return 0.5 + 6e-8 * (rows + test_rows / 2) * outputs * (models + 10) + 0.01 * models
 
 
-def booster_fits(competition: Competition, models: int, deadline: float | None) -> bool:
+def finishing_seconds(competition: Competition, models: int) -> float:
+    """What is left to do once the trials stop. Running a little late is better than not searching."""
+    return estimate_seconds(len(competition.y), len(competition.target.outputs), models, len(competition.test_ids)) / 10
+
+
+def booster_fits(competition: Competition, models: int, deadline: float) -> bool:
     """Whether there is time for the whole stack, even if the booster wins in every fold."""
     rows, outputs = len(competition.y), len(competition.target.outputs)
     booster = 1.5 + 6e-5 * outputs * min(rows, search_rows(outputs, models)) + 2e-5 * outputs * rows
     needed = estimate_seconds(rows, outputs, models, len(competition.test_ids)) + booster
-    return deadline is None or time.monotonic() + needed < deadline
+    return time.monotonic() + needed < deadline
 
 
-def suited_space(
-    space: Space, competition: Competition, models: int, deadline: float | None
-) -> tuple[Space, list[str]]:
-    """The space without the families that cannot pay here, and what of that the clock decided."""
+def suited_space(space: Space, competition: Competition) -> Space:
+    """Without the families that cannot pay on this data."""
     if competition.metric.name != "auc":
         space = space.without(Family.RANK_MEAN)
     if len(competition.y) < BOOSTER_ROWS or len(competition.target.outputs) > BOOSTER_OUTPUTS:
-        return space.without(Family.BOOSTER), []
-    quicker = space.without(Family.BOOSTER)
-    if quicker == space or booster_fits(competition, models, deadline):
-        return space, []
-    return quicker, [CUT_BOOSTER]
+        space = space.without(Family.BOOSTER)
+    return space
 
 
 def quick_blend(competition: Competition, folds: Folds, oofs: list[np.ndarray]) -> tuple[float, np.ndarray]:

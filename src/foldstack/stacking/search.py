@@ -1,7 +1,6 @@
 """Choosing the meta-model from a set of folds, and from nothing else."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -28,12 +27,12 @@ class Search:
     trials: list[dict[str, Any]] = field(default_factory=list)
     _losses: dict[Settings, np.ndarray] = field(default_factory=dict)
 
-    def choose(self, trials: int, seed: int, deadline: float) -> Settings:
+    def choose(self, trials: Iterable[int], seed: int) -> Settings:
         """The first start, unless the search clearly beats it or a simple blend is as good."""
         chosen = self.space.starts()[0]
         if not self._splits:
             return chosen
-        best = min([chosen, *self._study(trials, seed, deadline)], key=self._mean_loss)
+        best = min([chosen, *self._study(trials, seed)], key=self._mean_loss)
         if self._beats(best, chosen, SEARCH_MARGIN):
             chosen = best
         simple = min(SIMPLE, key=self._mean_loss)
@@ -63,7 +62,7 @@ class Search:
         )
         return [(train, valid) for train, valid in splits if train]
 
-    def _study(self, trials: int, seed: int, deadline: float) -> list[Settings]:
+    def _study(self, trials: Iterable[int], seed: int) -> list[Settings]:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -72,7 +71,7 @@ class Search:
         for start in starts:
             study.enqueue_trial({"family": start.family, **start.parameters()})
         tried: list[Settings] = []
-        while len(tried) < trials and time.monotonic() < deadline:
+        for _ in trials:
             trial = study.ask()
             tried.append(settings := self.space.suggest(trial))
             study.tell(trial, value := self._mean_loss(settings))

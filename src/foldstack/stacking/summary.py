@@ -11,19 +11,16 @@ from foldstack.stacking.nesting import Choice
 from foldstack.store.predictions import Predictions
 
 MOST_SHOWN = 40
+CUTS = {"booster": "the booster family", "trials": "some trials"}
 
 
 def summarise(judge: Judge, saved: Predictions, choice: Choice, nested: np.ndarray) -> dict[str, Any]:
-    metric, scored = judge.competition.metric, np.flatnonzero(judge.folds.scored)
-    labels = judge.labels(nested)
-    cv_score, fold_scores = judge.score(nested, labels, scored), judge.fold_scores(nested, labels)
+    metric = judge.competition.metric
+    cv_score, fold_scores = judge.nested_scores(nested)
     model_scores = judge.model_scores(saved)
     best = min(saved.names, key=lambda name: judge.error(model_scores[name]))
-    best_oof, record = saved.oof[saved.names.index(best)], saved.records[best] or {}
-    if record.get("cv_score") == model_scores[best]:
-        best_fold_scores = record["fold_scores"]
-    else:
-        best_fold_scores = judge.fold_scores(best_oof, judge.labels(best_oof))
+    # With a fitted decision rule of its own, so that the gain is the blend's and not the rule's.
+    best_score, best_fold_scores = judge.nested_scores(saved.oof[saved.names.index(best)])
     gains = [gain for gain in np.subtract(fold_scores, best_fold_scores) if math.isfinite(gain)]
     usage = choice.blend.usage
     return {
@@ -37,7 +34,7 @@ def summarise(judge: Judge, saved: Predictions, choice: Choice, nested: np.ndarr
         "weights": dict(zip(saved.names, (usage / (usage.sum() or 1)).tolist(), strict=True)),
         "model_scores": model_scores,
         "best_single": best,
-        "gain": judge.error(model_scores[best]) - judge.error(cv_score),
+        "gain": judge.error(best_score) - judge.error(cv_score),
         "gain_error": float(np.std(gains, ddof=1) / np.sqrt(len(gains))) if len(gains) > 1 else None,
         "left_out": saved.left_out,
         "suspicious": judge.suspicious(saved, model_scores),
@@ -68,7 +65,7 @@ def verdict(record: dict[str, Any]) -> str:
                 f"{name} scores implausibly well. It is stacked, but check that each row was predicted out of fold."
                 for name in record["suspicious"]
             ),
-            *(f"For lack of time the stack cut {part}." for part in record["cut"]),
+            *(f"For lack of time the stack cut {CUTS[part]}." for part in record["cut"]),
             f"Stack: {record['method']}, submitting {record['decision']}. Nested CV {record['metric']} "
             f"{figure(record['cv_score'])}, a gain of {figure(record['gain'])}{error} on {record['best_single']}.",
         ]
