@@ -19,13 +19,14 @@ export FOLDSTACK_MLFLOW=0
 if [ ! -x "$there" ]; then
     "${KAGGLE_PYTHON:-python3.12}" -m venv "${there%/bin/python}"
     "$there" -m pip install -qq -r "$root/requirements-kaggle.txt"
+    "$there" -m pip uninstall -qq -y tomlkit
 fi
 "$there" -I -c '
 import sys
 from importlib import metadata, util
-assert not util.find_spec("foldstack") and not util.find_spec("mlflow")
+assert not any(map(util.find_spec, ["foldstack", "mlflow", "tomlkit"]))
 names = "pandas scikit-learn numpy pyarrow lightgbm catboost optuna".split()
-print("Python", sys.version.split()[0], *(f"{name} {metadata.version(name)}" for name in names), sep=", ")'
+print(f"Python {sys.version.split()[0]}", *(f"{name} {metadata.version(name)}" for name in names), sep=", ")'
 
 # train FOLDER PYTHON: a run with that Python's packages.
 train() {
