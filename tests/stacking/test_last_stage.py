@@ -197,11 +197,11 @@ def test_a_missed_deadline_still_submits_and_a_later_run_makes_up_for_it(contest
     simulation = Simulation(contest)
     simulation.save_models()
     late = run(simulation, deadline=time.monotonic() - 1)
-    assert late["cut"] == {"trials": 0} and late["gain"] > 0 and len(simulation.submission()) == 1000
+    assert late["cut"] == ["its trials after number 0"] and late["gain"] > 0 and len(simulation.submission()) == 1000
     full = run(simulation)
-    assert full["cut"] == {} and len(full["trials"]) == 10
+    assert full["cut"] == [] and len(full["trials"]) == 10
     assert last_stage(simulation.competition, simulation.folds, cut=late["cut"])["cv_score"] == late["cv_score"]
-    assert len(last_stage(simulation.competition, simulation.folds, cut={"trials": 3})["trials"]) == 3
+    assert len(last_stage(simulation.competition, simulation.folds, cut=["its trials after number 3"])["trials"]) == 3
 
 
 def test_excluded_models_are_named_and_nothing_at_all_is_refused(contest):

@@ -1,7 +1,7 @@
 """The last stage: from the saved predictions to the submission."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from foldstack.core.folder import Folder
 from foldstack.core.packing import pack
 from foldstack.core.provenance import git_commit, now
 from foldstack.core.scripts import LAST_STAGE, NUMBERED, read_script, stage, stage_script
-from foldstack.stacking.allowance import Allowance
+from foldstack.stacking.allowance import BOOSTER, Allowance
 from foldstack.stacking.fitted import FittedStack
 from foldstack.stacking.judging import Judge
 from foldstack.stacking.nesting import Stacker
@@ -74,7 +74,7 @@ def stack(
 
 
 def last_stage(
-    competition: Competition, folds: Folds, deadline: float | None = None, cut: dict[str, Any] | None = None
+    competition: Competition, folds: Folds, deadline: float | None = None, cut: Sequence[str] = ()
 ) -> dict[str, Any]:
     """The stack as its script asks for it, unless the submission is current.
 
@@ -85,7 +85,7 @@ def last_stage(
         results = current_results(competition, folds)
         fingerprint = _fingerprint(competition, folds, results)
         record = _current_record(folder, fingerprint)
-        if record and (deadline is not None or record["cut"] == (cut or {})):
+        if record and (deadline is not None or record["cut"] == list(cut)):
             say(f"{verdict(record)}\nNothing has changed since {folder.submission} was written.")
             return record
         return _submit(competition, folds, results, _script_request(folder), deadline, cut, fingerprint)
@@ -97,14 +97,14 @@ def _submit(
     results: list[Result],
     request: Request,
     deadline: float | None = None,
-    cut: dict[str, Any] | None = None,
+    cut: Sequence[str] = (),
     fingerprint: str | None = None,
 ) -> dict[str, Any]:
     started, folder = time.monotonic(), competition.folder
     space = Space.checked(_script_request(folder).space or {} if request.space is None else request.space)
     saved = _read_some(competition, folds, results)
     if deadline is not None:
-        cut = {} if booster_fits(competition, len(saved.names), deadline) else {"booster": True}
+        cut = [] if booster_fits(competition, len(saved.names), deadline) else [BOOSTER]
         deadline -= finishing_seconds(competition, len(saved.names))
     allowance = Allowance(suited_space(space, competition), request.trials, deadline, cut)
     judge = Judge(competition, folds)

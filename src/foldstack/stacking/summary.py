@@ -11,7 +11,6 @@ from foldstack.stacking.nesting import Choice
 from foldstack.store.predictions import Predictions
 
 MOST_SHOWN = 40
-CUTS = {"booster": "the booster family", "trials": "some trials"}
 
 
 def summarise(judge: Judge, saved: Predictions, choice: Choice, nested: np.ndarray) -> dict[str, Any]:
@@ -65,7 +64,7 @@ def verdict(record: dict[str, Any]) -> str:
                 f"{name} scores implausibly well. It is stacked, but check that each row was predicted out of fold."
                 for name in record["suspicious"]
             ),
-            *(f"For lack of time the stack cut {CUTS[part]}." for part in record["cut"]),
+            *(f"For lack of time the stack cut {part}." for part in record["cut"]),
             f"Stack: {record['method']}, submitting {record['decision']}. Nested CV {record['metric']} "
             f"{figure(record['cv_score'])}, a gain of {figure(record['gain'])}{error} on {record['best_single']}.",
         ]
