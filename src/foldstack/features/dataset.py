@@ -11,6 +11,7 @@ from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
 from foldstack.features.columns import Columns, Featurizer
 from foldstack.features.scaling import Ramps, Scaler, sample_of
+from foldstack.reading.schema import Schema
 from foldstack.scoring.metrics import Metric
 from foldstack.scoring.target import Target
 
@@ -31,6 +32,7 @@ class Dataset:
     """Rows are train's, then the extra labelled ones, then test's, then any new ones."""
 
     key: str
+    schema: Schema  # new rows are read with it, whatever the test file has become since
     target: Target
     metric: Metric
     folds: Folds
@@ -94,6 +96,7 @@ def build_dataset(
     sample = sample_of(columns.numbers)
     return Dataset(
         key=key,
+        schema=competition.schema,
         target=competition.target,
         metric=competition.metric,
         folds=folds,

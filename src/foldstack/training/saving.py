@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from foldstack import __version__
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
 from foldstack.core.files import read_record, write_record
+from foldstack.core.packing import pack
 from foldstack.core.provenance import git_commit, installed_version, now
 from foldstack.store.predictions import read_one, write_predictions
 from foldstack.store.results import RECORD, Result, install
@@ -19,6 +22,7 @@ from foldstack.training.cv import Outcome
 from foldstack.training.recipe import Recipe
 
 KEPT_MODELS = "models"
+KEPT_FUNCTION = "features.pack"  # beside the models: the features of their script, which new rows need too
 
 
 def parameters_of(recipe: Recipe) -> dict[str, Any]:
@@ -31,6 +35,11 @@ def parameters_of(recipe: Recipe) -> dict[str, Any]:
         name: value if isinstance(value, plain) else re.sub(r" at 0x\w+", "", repr(value))
         for name, value in given.items()
     }
+
+
+def versions_of(libraries: Iterable[str]) -> dict[str, str | None]:
+    ours = {"foldstack": __version__, "python": sysconfig.get_python_version()}
+    return ours | {name: installed_version(name) for name in libraries if name not in ours}
 
 
 def scores_of(competition: Competition, folds: Folds, oof: np.ndarray) -> dict[str, Any]:
@@ -62,11 +71,13 @@ def save_result(
         "seconds": round(outcome.seconds, 2),
         "tuned": recipe.tuned,
         "stack_on": recipe.stack_on,
+        "drop": recipe.drop,
+        "kept_models": len(outcome.kept),
         "derived": recipe.variant.describe(),
         "variant": vars(recipe.variant),
         "created": now(),
         "commit": git_commit(folder.root),
-        "versions": {"foldstack": __version__} | {name: installed_version(name) for name in libraries},
+        "versions": versions_of(libraries),
         **identity,
     }
     staged = folder.unfinished / f"saving-{os.getpid()}"
@@ -76,6 +87,8 @@ def save_result(
         write_predictions(staged, competition, oof, outcome.test)
         for number, kept in enumerate(outcome.kept):
             (staged / KEPT_MODELS / f"{number:03}.bin").write_bytes(kept)
+        if recipe.features:
+            (staged / KEPT_MODELS / KEPT_FUNCTION).write_bytes(pack(recipe.features))
         if recipe.script:
             (staged / "script.py").write_bytes(recipe.source)
         write_record(staged / "importances.json", {"importances": outcome.importances})

@@ -46,6 +46,15 @@ class Where:
         if self.scheduler is None:
             gpu_cards(self.device)
 
+    def scheduler_for(self, scratch: Path, preloads: list[str]) -> Scheduler:
+        """Its pool must be closed. The arguments are for workers on this machine."""
+        if self.scheduler:
+            from foldstack.compute.cluster import ClusterPool
+
+            cluster = ClusterPool(self.scheduler, self.device)
+            return Scheduler(cluster, cluster.cards)
+        return Scheduler(LocalPool(self.jobs or usable_cores(), scratch, preloads), gpu_cards(self.device))
+
 
 class Trainer:
     """Use it in a `with` block. Workers start only once there is something to train."""
@@ -79,17 +88,11 @@ class Trainer:
     def start(self, first: Recipe, side_by_side: int) -> Scheduler:
         """Jobs get several threads only when that many models' folds would leave cores idle."""
         if self._scheduler is None:
-            if self.where.scheduler:
-                from foldstack.compute.cluster import ClusterPool
-
-                cluster = ClusterPool(self.where.scheduler, self.where.device)
-                self._scheduler = Scheduler(cluster, cluster.cards)
-                return self._scheduler
             preloads = ["foldstack.training.fold", *["lightgbm"] * first.model.view.is_encoded, first.model.library]
-            pool = LocalPool(self.where.jobs or usable_cores(), self.competition.folder.cache / "folds", preloads)
-            self.threads = max(1, pool.cores // (self.folds.count * side_by_side))
-            self._scheduler = Scheduler(pool, gpu_cards(self.where.device))
-            pool.warm_up(1 if self._scheduler.cards else self.folds.count)
+            self._scheduler = self.where.scheduler_for(self.competition.folder.cache / "folds", preloads)
+            if isinstance(pool := self._scheduler.pool, LocalPool):
+                self.threads = max(1, pool.cores // (self.folds.count * side_by_side))
+                pool.warm_up(1 if self._scheduler.cards else self.folds.count)
         return self._scheduler
 
     def train_all(self, recipes: list[Recipe], announce_failures: bool = True) -> None:

@@ -1,0 +1,83 @@
+"""Applying the kept models and the stack to new rows, without training."""
+
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from foldstack.competition.loading import load_competition
+from foldstack.competition.submission import csv_bytes
+from foldstack.core.console import say
+from foldstack.core.errors import InputError
+from foldstack.core.files import write_bytes
+from foldstack.core.folder import Folder
+from foldstack.core.packing import unpack
+from foldstack.core.scripts import find_folder
+from foldstack.stacking.fitted import FittedStack
+from foldstack.stacking.submissions import final_table
+from foldstack.training.inference import Predictor, stored_dataset
+from foldstack.training.kept import Kept, kept_models
+from foldstack.training.new_rows import NewRows
+from foldstack.training.trainer import Where
+
+
+def predict(
+    file: str | Path,
+    out: str | Path | None = None,
+    folder: str | Path | Folder | None = None,
+    jobs: int | None = None,
+    device: str = "cpu",
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """The submission's table for the rows of `file`, which is laid out like test. It is written to `out`, if given."""
+    home, where, path = find_folder(folder), Where(jobs, device, scheduler), Path(file).expanduser()
+    destination = None if out is None else _checked_destination(home, path, Path(out).expanduser())
+    stack = _fitted_stack(home)
+    models = kept_models(home, stack.needs)
+    _say_what_differs(models)
+    competition = load_competition(home)
+    new = NewRows.read(competition, path, stored_dataset(competition, models[0]).schema)
+
+    (home.cache / "folds").mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="predict-", dir=home.cache / "folds") as scratch, threadpool_limits(1):
+        queue = where.scheduler_for(Path(scratch), ["foldstack.training.inference"])
+        with closing(queue.pool):
+            predictions = Predictor(competition, new, Path(scratch)).run(models, queue)
+        blended = stack.predict(predictions, new.rows)
+    is_test = list(new.ids) == list(competition.test_ids)  # which then gets the sample's columns and order
+    table = final_table(competition, stack, blended, new.rows, None if is_test else new.ids)
+    if destination:
+        write_bytes(destination, csv_bytes(table))
+        say(f"Wrote {len(table):,} rows to {destination}, from {', '.join(stack.needs)}.")
+    return table
+
+
+def _checked_destination(folder: Folder, file: Path, out: Path) -> Path:
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder. Name a file, such as {out / 'predictions.csv'}.")
+    inputs = [path for path in (file, *folder.input.glob("*")) if path.exists()]
+    if out.parent.resolve().is_relative_to(folder.input.resolve()) or out.exists() and any(map(out.samefile, inputs)):
+        raise InputError(f"--out {out} is among the files that foldstack only reads. Try --out predictions.csv.")
+    return out
+
+
+def _fitted_stack(folder: Folder) -> FittedStack:
+    if not folder.fitted_stack.exists():
+        raise InputError(f"There is no stack in {folder.submissions} to predict with. Make one with `foldstack run`.")
+    try:
+        stack: FittedStack = unpack(folder.fitted_stack.read_bytes())
+    except Exception as fault:
+        raise InputError(
+            f"{folder.fitted_stack} does not load ({fault!r}): it is damaged, or from other library versions. "
+            "Delete it, and `foldstack stack` makes it again."
+        ) from None
+    return stack
+
+
+def _say_what_differs(models: list[Kept]) -> None:
+    if versions := sorted({text for kept in models for text in kept.other_versions.values()}):
+        say(f"Some models were trained with {', '.join(versions)}.")
+    if tables := sorted({name for kept in models for name in kept.changed}):
+        say(f"Changed since training, and read as it is now: {', '.join(tables)}.")
