@@ -26,7 +26,8 @@ class Job:
     device: str = "cpu"
 
     def packed(self) -> bytes:
-        return pack((self.function, self.args, self.threads, self.device))
+        """A worker sees only its own card, so to it that card is the first."""
+        return pack((self.function, self.args, self.threads, "cpu" if self.device == "cpu" else "cuda:0"))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from foldstack.compute.children import end_child, start_child
 from foldstack.compute.jobs import Ending, Job, WorkerDied
-from foldstack.compute.machine import free_memory
+from foldstack.compute.machine import free_memory, only_card
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -21,12 +21,14 @@ class OutOfMemory(WorkerDied):
 
 
 class _Worker:
-    def __init__(self, scratch: Path, preloads: Sequence[str]) -> None:
+    def __init__(self, scratch: Path, preloads: Sequence[str], device: str = "cpu") -> None:
+        self.device = device
         self.connection, theirs = Pipe()
+        variables = ONE_THREAD | KEEP_HEAP | only_card(device)
         with theirs:
             arguments = (str(theirs.fileno()), str(scratch), *preloads)
             self.process = start_child(
-                "foldstack.compute.worker", *arguments, variables=ONE_THREAD | KEEP_HEAP, pass_fds=[theirs.fileno()]
+                "foldstack.compute.worker", *arguments, variables=variables, pass_fds=[theirs.fileno()]
             )
 
     def end(self) -> None:
@@ -51,7 +53,8 @@ class LocalPool:
 
     def start(self, job: Job) -> None:
         message = job.packed(), job.data
-        worker = self._busy[job] = self._idle.pop() if self._idle else _Worker(*self._recipe)
+        suited = [place for place, worker in enumerate(self._idle) if worker.device == job.device]
+        worker = self._busy[job] = self._idle.pop(suited[-1]) if suited else _Worker(*self._recipe, job.device)
         try:
             worker.connection.send(message)
         except ConnectionError:

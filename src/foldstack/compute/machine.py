@@ -45,3 +45,11 @@ def gpu_cards(device: str) -> list[str]:
     if not count:
         raise InputError("--device cuda needs an NVIDIA GPU, and nvidia-smi shows none. Leave it out to use the CPU.")
     return [f"cuda:{number}" for number in range(count)]
+
+
+def only_card(device: str) -> dict[str, str]:
+    """The environment in which a process sees that card alone. Hugging Face's Trainer would spread over them all."""
+    if device == "cpu":
+        return {}
+    number, visible = device.partition(":")[2], os.environ.get("CUDA_VISIBLE_DEVICES")
+    return {"CUDA_VISIBLE_DEVICES": visible.split(",")[int(number)] if visible else number}

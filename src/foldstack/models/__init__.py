@@ -6,6 +6,7 @@ from foldstack.models.classic import KNN, SVM, AdaBoost, ExtraTrees, GradientBoo
 from foldstack.models.linear import Linear
 from foldstack.models.mlp import MLP
 from foldstack.models.protocol import Fitted, Lesson, Model
+from foldstack.models.transformer import Transformer
 from foldstack.models.wrappers import Estimator, Function
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Linear",
     "Model",
     "RandomForest",
+    "Transformer",
     "Tree",
     "View",
     "XGBoost",

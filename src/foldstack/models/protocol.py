@@ -29,6 +29,8 @@ class Size:
     columns: int
     outputs: int  # classes, or 1
     terms: int = 0  # TF-IDF entries per row
+    text_bytes: float = 0  # of free text per row, for a model that reads the raw columns
+    on_gpu: bool = False
 
 
 @dataclass
@@ -86,6 +88,7 @@ class Model:
     view = View.ENCODED
     parameters: dict[str, Any] = {}  # never changed in place
     library: ClassVar[str] = "sklearn"  # the module that it needs
+    extra: ClassVar[str | None] = None  # foldstack's optional extra that brings it
     fits_targets_together: ClassVar[bool] = False
     learns_in_steps: ClassVar[bool] = False
     is_booster: ClassVar[bool] = False
@@ -104,6 +107,10 @@ class Model:
     def runs_unasked(self) -> bool:
         """Whether `foldstack run` includes it when --models does not name it."""
         return True
+
+    def lacking(self, module: str) -> Unsuited:
+        fix = f"; `pip install 'foldstack[{self.extra}]'` adds it" if self.extra else ""
+        return Unsuited(f"it needs {module}, which is not installed{fix}")
 
     def check(self, size: Size) -> None:
         """Raise Unsuited to bow out."""

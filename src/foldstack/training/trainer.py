@@ -20,6 +20,7 @@ from foldstack.core.console import figure, say
 from foldstack.core.errors import InputError, Unsuited
 from foldstack.core.files import digest
 from foldstack.core.packing import pack
+from foldstack.features.dataset import Dataset
 from foldstack.features.views import Table
 from foldstack.models.protocol import Size
 from foldstack.store.results import find_or_restore
@@ -146,7 +147,7 @@ class Trainer:
         """One fold's work, or None when the model cannot be trained here, which it then says."""
         try:
             if find_spec(recipe.model.library) is None and not self.where.scheduler:
-                raise Unsuited(f"it needs {recipe.model.library}, which is not installed")
+                raise recipe.model.lacking(recipe.model.library)
             data = self.datasets.get(recipe)
             held_out = int(self.folds.scored.sum()) // self.folds.count
             rows = int((len(data.y) - held_out) * recipe.variant.row_share)
@@ -154,6 +155,7 @@ class Trainer:
             outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
             terms = data.columns.text.nnz // data.known_count if table.has_text else 0
             size = Size(rows, held_out + len(data.asked), table.expected_width, outputs, terms)
+            size = replace(size, text_bytes=_text_bytes(data), on_gpu=self.where.device != "cpu")
             recipe.model.check(size)
             if self._scheduler and recipe.model.memory(size) > 2 * self._scheduler.pool.memory:
                 raise Unsuited(f"one fold needs about {recipe.model.memory(size) / 1e9:.0f} GB of memory")
@@ -232,6 +234,14 @@ class Trainer:
         say(score_line(recipe.name, record) + f" in {outcome.seconds:.1f} s")
         self._on_saved()
         return recipe.name
+
+
+def _text_bytes(data: Dataset) -> float:
+    if data.frame is None:
+        return 0
+    sample = data.frame.iloc[:: max(1, len(data.frame) // 1000)]
+    columns = {terms.column for terms in data.featurizer.terms}
+    return sum(len(text.encode()) for column in columns for text in sample[column].dropna()) / len(sample)
 
 
 def score_line(name: str, record: dict[str, Any]) -> str:
