@@ -51,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_compute_options(predict)
 
     tune = verb("tune", "search one model's parameters, and write the best as a new script")
+    tune.set_defaults(started=STARTED)
     tune.add_argument("name", metavar="NAME", help="the script's name without its number, such as lgbm")
     tune.add_argument("--budget", metavar="S", type=float, help="seconds for the whole command")
     tune.add_argument("--trials", metavar="N", type=int, help="finished trials to reach (30 without a budget)")

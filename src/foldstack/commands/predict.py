@@ -7,14 +7,16 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from foldstack.competition.competition import Competition
 from foldstack.competition.loading import load_competition
 from foldstack.competition.submission import csv_bytes
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import write_bytes
+from foldstack.core.files import read_record, write_bytes
 from foldstack.core.folder import Folder
 from foldstack.core.packing import unpack
 from foldstack.core.scripts import find_folder
+from foldstack.features.dataset import Dataset
 from foldstack.stacking.fitted import FittedStack
 from foldstack.stacking.submissions import final_table
 from foldstack.training.inference import Predictor, stored_dataset
@@ -38,7 +40,9 @@ def predict(
     models = kept_models(home, stack.needs)
     _say_what_differs(models)
     competition = load_competition(home)
-    new = NewRows.read(competition, path, stored_dataset(competition, models[0]).schema)
+    data = stored_dataset(competition, models[0])
+    _check_same_question(competition, data)
+    new = NewRows.read(competition, path, data.schema)
 
     (home.cache / "folds").mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="predict-", dir=home.cache / "folds") as scratch, threadpool_limits(1):
@@ -74,6 +78,13 @@ def _fitted_stack(folder: Folder) -> FittedStack:
             "Delete it, and `foldstack stack` makes it again."
         ) from None
     return stack
+
+
+def _check_same_question(competition: Competition, data: Dataset) -> None:
+    """The decision rule was fitted for one metric, and the models for one target."""
+    record, metric = competition.folder.submission_record, competition.metric.name
+    if data.target != competition.target or record.exists() and read_record(record)["metric"] != metric:
+        raise InputError("The target or the metric has changed since the stack was made. Run `foldstack run` first.")
 
 
 def _say_what_differs(models: list[Kept]) -> None:

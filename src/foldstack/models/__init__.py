@@ -7,7 +7,7 @@ from foldstack.models.linear import Linear
 from foldstack.models.mlp import MLP
 from foldstack.models.protocol import Fitted, Lesson, Model
 from foldstack.models.transformer import Transformer
-from foldstack.models.wrappers import Estimator, Function
+from foldstack.models.wrappers import Estimator, Function, as_model
 
 __all__ = [
     "KNN",
@@ -29,4 +29,5 @@ __all__ = [
     "Tree",
     "View",
     "XGBoost",
+    "as_model",
 ]

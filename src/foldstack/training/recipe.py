@@ -83,9 +83,9 @@ def is_model_script(script: Path) -> bool:
     except SyntaxError:
         return True  # so that reading it reports the fault
     assigned = [node for statement in tree.body for node in _targets(statement)]
-    calls = [_called(node) for node in ast.walk(tree)]
+    calls = [called(node) for node in ast.walk(tree)]
     loops = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While | ast.ListComp)]
-    repeats = calls.count("train") > 1 or any(_called(node) == "train" for loop in loops for node in ast.walk(loop))
+    repeats = calls.count("train") > 1 or any(called(node) == "train" for loop in loops for node in ast.walk(loop))
     uses_ours = any(
         isinstance(node, ast.Import | ast.ImportFrom) and "foldstack" in ast.unparse(node) for node in tree.body
     )
@@ -100,7 +100,7 @@ def _targets(statement: ast.stmt) -> list[str]:
     return [target.id for target in targets if isinstance(target, ast.Name) and not isinstance(statement, ast.For)]
 
 
-def _called(node: ast.AST) -> str | None:
+def called(node: ast.AST) -> str | None:
     if not isinstance(node, ast.Call):
         return None
     if isinstance(node.func, ast.Attribute):  # lightgbm.train is not ours
