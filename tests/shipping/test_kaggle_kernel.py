@@ -119,6 +119,12 @@ def test_the_kernel_repeats_the_local_run_on_a_swapped_test_set(trained, tmp_pat
     assert there["cv_score"] == pytest.approx(here["cv_score"], abs=0.02)
 
 
+def test_models_that_could_not_predict_there_are_not_exported(trained):
+    for models in trained.folder.glob("oof/*/models"):
+        shutil.rmtree(models)
+    assert "lacks its models" in refusal(trained, "--inference")
+
+
 def test_the_inference_kernel_gives_the_local_predictions_without_training(trained, tmp_path):
     kernel = export(trained, "--inference")
     root = tmp_path / "kaggle"

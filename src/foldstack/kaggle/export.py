@@ -8,13 +8,17 @@ from typing import Any
 
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest, read_record, replacing, write_bytes, write_record
+from foldstack.core.files import digest, file_digest, replacing, write_bytes, write_record
 from foldstack.core.folder import Folder
 from foldstack.core.packing import unpack
 from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.layout import Export
 from foldstack.kaggle.runtime import Job
 from foldstack.kaggle.submitting import current_submission
+from foldstack.store.results import RECORD
+from foldstack.training.datasets import dataset_path
+from foldstack.training.kept import kept_models
+from foldstack.training.saving import KEPT_MODELS
 
 LONGEST_SLUG = 50
 GPU = "NvidiaTeslaT4"
@@ -73,11 +77,18 @@ def _kernel_metadata(owner: str, slug: str, out: Export, job: Job) -> dict[str, 
 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
-    files = {folder.fitted_stack}
-    for name in unpack(folder.fitted_stack.read_bytes()).needs:
-        record, models = folder.oof / name / "run.json", folder.oof / name / "models"
-        files |= {record, *(path for path in models.rglob("*") if path.is_file())}
-        files.add(folder.fitted_features / f"{read_record(record)['features_key']}.bin")
+    if not folder.fitted_stack.exists():
+        raise InputError(f"{folder.fitted_stack} is missing. Make it again with `foldstack stack`.")
+    files, versions = {folder.fitted_stack}, set[str]()
+    for kept in kept_models(folder, unpack(folder.fitted_stack.read_bytes()).needs):
+        features = dataset_path(folder, kept.record["features_key"])
+        if not features.exists():
+            raise InputError(f"{features} is gone. Delete {kept.path}, and `foldstack run` trains it again.")
+        models = (path for path in (kept.path / KEPT_MODELS).rglob("*") if path.is_file())
+        files |= {kept.path / RECORD, features, *models}
+        versions |= {f"{name} {version}" for name, version in kept.record["versions"].items()}
+    say(f"The models need the versions that trained them: {', '.join(sorted(versions))}.")
+    say("Unless those are Kaggle's, first train them under Python 3.12 with requirements-kaggle.txt.")
     return sorted(files)
 
 
