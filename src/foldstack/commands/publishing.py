@@ -1,10 +1,15 @@
 """Showing what a command left on disk: the MLflow mirror and the report. Neither can fail the command."""
 
+import sys
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from foldstack.core.console import say
+from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
+from foldstack.core.scripts import find_folder
+from foldstack.reading.inputs import has_inputs
 from foldstack.reporting.mirror_process import MirrorProcess
 from foldstack.reporting.mirror_state import is_behind, mirror_is_on
 
@@ -71,6 +76,18 @@ class Publisher:
                 _say_behind(reason)
             self._mirror.stop()
             self._mirror = None
+
+
+def folder_to_show(given: str | Path | Folder | None) -> Folder:
+    """The competition's folder, or its demo when nothing else has been run there."""
+    folder = find_folder(given)
+    if not folder.root.is_dir():
+        raise InputError(f"There is no folder {folder.root}. Give the competition's folder with --dir.")
+    demo = Folder(folder.root / ".demo")
+    if demo.folds.exists() and not folder.folds.exists() and not has_inputs(folder):
+        print(f"There is nothing in {folder.input}, so this shows the demo.", file=sys.stderr)
+        return demo
+    return folder
 
 
 def _say_behind(reason: str) -> None:

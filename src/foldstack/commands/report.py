@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.publishing import Publisher, folder_to_show
 from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
 from foldstack.reporting.report import write_report
 
 
 def report(folder: str | Path | Folder | None = None) -> None:
-    folder = find_folder(folder)
+    folder = folder_to_show(folder)
     competition = load_competition(folder)
     with Publisher(folder) as publisher:
         publisher.update()

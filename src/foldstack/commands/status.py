@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from foldstack.commands.publishing import folder_to_show
 from foldstack.competition.stamps import known_keys
 from foldstack.core.console import say, table
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
 from foldstack.reporting.records import Record
 from foldstack.reporting.standings import remarks, shown, standings, submission_rows
 from foldstack.store.results import list_results
@@ -19,32 +19,32 @@ MOST_SUBMISSIONS = 10
 
 
 def status(folder: str | Path | Folder | None = None, as_json: bool = False) -> None:
-    folder = find_folder(folder)
-    if not folder.root.is_dir():
-        raise InputError(f"There is no folder {folder.root}. Give the competition's folder with --dir.")
-    keys: tuple[str | None, str | None] = (None, None)
-    unchecked = None
-    try:
-        keys = known_keys(folder) or _fresh_keys(folder)
-    except InputError as mistake:
-        unchecked = str(mistake)
-    found = standings(folder, list_results(folder, *keys)) | {"unchecked": unchecked}
+    folder = folder_to_show(folder)
+    data_key, folds_key, unchecked = _keys(folder)
+    found = standings(folder, list_results(folder, data_key, folds_key)) | {"unchecked": unchecked}
     if as_json:
         print(json.dumps(found, indent=1))
     else:
         say("\n\n".join(_paragraphs(folder, found)))
 
 
-def _fresh_keys(folder: Folder) -> tuple[str | None, str | None]:
-    """The slow way, by reading the data."""
+def _keys(folder: Folder) -> tuple[str | None, str | None, str | None]:
+    """Of the data and the folds, and why either is unknown. The data is read only when the cache cannot tell."""
     if not folder.folds.exists():
-        return None, None
+        return None, None, None
+    if known := known_keys(folder):
+        return *known, None
     from foldstack.competition.fold_file import ensure_folds
     from foldstack.competition.loading import load_competition
 
-    with redirect_stdout(sys.stderr):  # keeps --json clean
-        competition = load_competition(folder)
-        return competition.key, ensure_folds(competition).key
+    data_key = None
+    try:
+        with redirect_stdout(sys.stderr):  # keeps --json clean
+            competition = load_competition(folder)
+            data_key = competition.key
+            return data_key, ensure_folds(competition).key, None
+    except InputError as mistake:
+        return data_key, None, str(mistake)
 
 
 def _paragraphs(folder: Folder, found: Record) -> list[str]:
@@ -67,7 +67,7 @@ def _paragraphs(folder: Folder, found: Record) -> list[str]:
         place = folder.history.relative_to(folder.root)
         paragraphs.append(f"{count} superseded result{'s' * (count > 1)} in {place}.")
     if found["unchecked"]:
-        paragraphs.append(f"The results could not be checked against the data: {found['unchecked']}")
+        paragraphs.append(f"The results could not be fully checked: {found['unchecked']}")
     return paragraphs
 
 

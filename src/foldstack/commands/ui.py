@@ -5,11 +5,10 @@ import socket
 import sys
 from pathlib import Path
 
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.publishing import Publisher, folder_to_show
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
 from foldstack.reporting.mirror_state import (
     DATABASE,
     OFFLINE,
@@ -32,7 +31,7 @@ TRACKING_ONLY = {
 
 def ui(folder: str | Path | Folder | None = None, port: int = 5000) -> None:
     """Becomes the server, so that Ctrl-C or a signal reaches it directly."""
-    folder = find_folder(folder)
+    folder = folder_to_show(folder)
     if not mlflow_is_installed():
         raise InputError("MLflow is not installed. Run `pip install mlflow`, or read submissions/report.html.")
     with Publisher(folder, always=True):

@@ -6,8 +6,8 @@ import numpy as np
 
 from foldstack.competition.competition import Competition
 from foldstack.reporting.charts import Series, heatmap, plot
-from foldstack.reporting.columns import sample_rows
 from foldstack.reporting.evidence import Evidence, read_rows
+from foldstack.reporting.limits import check_time, sample_rows
 from foldstack.reporting.markup import Markup, html_table
 from foldstack.reporting.page import figures, note
 from foldstack.reporting.standings import shown
@@ -23,6 +23,7 @@ MOST_CLASSES, MOST_TARGETS = 20, 4
 def errors(evidence: Evidence) -> list[Markup]:
     if not evidence.stack_is_current:
         return []
+    check_time(evidence.deadline)
     competition, target = evidence.competition, evidence.competition.target
     rows = evidence.scored_rows(MOST_CELLS // max(len(target.outputs), 5))
     predictions = read_rows(evidence.stack_oof, target.outputs, rows)

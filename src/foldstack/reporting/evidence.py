@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
-from foldstack.reporting.columns import ColumnChecks, check_columns, sample_rows
+from foldstack.reporting.columns import ColumnChecks, check_columns
+from foldstack.reporting.limits import sample_rows
 from foldstack.reporting.records import Record, record_or_empty
 from foldstack.reporting.standings import standings
 from foldstack.store.results import Result, list_results
@@ -19,6 +20,7 @@ from foldstack.store.results import Result, list_results
 class Evidence:
     competition: Competition
     folds: Folds
+    deadline: float | None = None
 
     @cached_property
     def results(self) -> dict[str, Result]:
@@ -55,7 +57,7 @@ class Evidence:
 
     @cached_property
     def columns(self) -> ColumnChecks:
-        return check_columns(self.competition, self.folds)
+        return check_columns(self.competition, self.folds, self.deadline)
 
     def scored_rows(self, most: int) -> np.ndarray:
         scored = np.flatnonzero(self.folds.scored)

@@ -13,7 +13,7 @@ from foldstack.core.folder import Folder
 from foldstack.reporting.mirror_runs import Run, runs_on_disk
 from foldstack.reporting.mirror_state import VIEW, artifacts_directory, disk_key, read_state, write_state
 from foldstack.reporting.mirror_store import find_experiment, open_client
-from foldstack.reporting.records import record_or_empty
+from foldstack.reporting.records import record_or_empty, title
 
 KEY, REVISION = "foldstack.key", "foldstack.revision"
 LONGEST_NAME, LONGEST_VALUE = 250, 6000
@@ -26,7 +26,7 @@ class Mirror:
         with locked(self.lock):
             self.client = open_client(folder)
             # The name is remembered, so that a renamed folder keeps its experiment.
-            self.name = read_state(folder).get("name") or folder.root.name
+            self.name = read_state(folder).get("name") or title(folder)
             experiment = find_experiment(self.client, folder, os.environ.get("MLFLOW_EXPERIMENT_NAME") or self.name)
         self.experiment_id = experiment.experiment_id
         self.synced: str | None = None

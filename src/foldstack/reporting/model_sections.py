@@ -8,6 +8,7 @@ import numpy as np
 from foldstack.reporting import records
 from foldstack.reporting.charts import heatmap, strip
 from foldstack.reporting.evidence import Evidence, read_rows
+from foldstack.reporting.limits import before
 from foldstack.reporting.markup import Markup, html_table
 from foldstack.reporting.page import figures, note, with_remarks
 from foldstack.reporting.record_charts import curves_chart, shares_chart, trials_chart
@@ -67,7 +68,7 @@ def stack(evidence: Evidence) -> list[Markup]:
 
 def correlation(evidence: Evidence) -> list[Markup]:
     rows, centred = evidence.scored_rows(CORRELATED_ROWS), {}
-    for model in evidence.leaders[:MOST_CORRELATED]:
+    for model in before(evidence.deadline, evidence.leaders[:MOST_CORRELATED]):
         with suppress(OSError, ValueError, LookupError):  # the stack says what is wrong with a file
             values = evidence.competition.metric.transform.forward(_sampled_oof(evidence, model["name"], rows))
             centred[model["name"]] = (values - values.mean(0)).ravel()
@@ -115,7 +116,7 @@ def importances(evidence: Evidence) -> list[Markup]:
 
 
 def learning_curves(evidence: Evidence) -> list[Markup]:
-    charts = {}
+    charts: dict[str, Markup] = {}
     for model in evidence.leaders:
         if len(charts) < MOST_CURVES and (curves := records.curves(evidence.results[model["name"]].path)):
             charts[model["name"]] = curves_chart(curves)

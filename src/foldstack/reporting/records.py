@@ -32,6 +32,10 @@ def created(record: Record) -> int:
         return 0
 
 
+def title(folder: Folder) -> str:
+    return folder.root.name.lstrip(".") or "competition"
+
+
 def model_paths(folder: Folder) -> list[Path]:
     return sorted(folder.oof.glob("[!.]*/run.json"))
 

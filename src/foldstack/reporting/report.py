@@ -1,6 +1,5 @@
 """Assembling submissions/report.html."""
 
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,9 +10,10 @@ from foldstack.competition.folds import Folds
 from foldstack.core.files import digest, stamp, write_bytes
 from foldstack.reporting import data_sections, error_sections, model_sections
 from foldstack.reporting.evidence import Evidence
+from foldstack.reporting.limits import OutOfTime
 from foldstack.reporting.markup import Markup, tag
 from foldstack.reporting.page import note, page, warning
-from foldstack.reporting.records import records_key
+from foldstack.reporting.records import records_key, title
 from foldstack.reporting.standings import shown
 
 SECTIONS: dict[str, Callable[[Evidence], list[Markup]]] = {
@@ -28,25 +28,24 @@ SECTIONS: dict[str, Callable[[Evidence], list[Markup]]] = {
     "Tuning": model_sections.tuning,
     "Submissions": model_sections.submissions,
 }
-READING_ROWS = {"Correlation", "Errors", "Train and test", "Leaks"}  # the others need only small records
 
 
 def write_report(competition: Competition, folds: Folds, deadline: float | None = None, always: bool = False) -> None:
     """Does nothing when nothing changed. Past the deadline, the sections that read rows are left out."""
-    evidence, path = Evidence(competition, folds), competition.folder.report
+    evidence, path = Evidence(competition, folds, deadline), competition.folder.report
     seal = f"<!-- {_key(evidence)} -->\n".encode()
     with suppress(FileNotFoundError):
         if not always and path.read_bytes().endswith(seal):
             return
     sections = {}
     for name, section in SECTIONS.items():
-        if name in READING_ROWS and deadline is not None and time.monotonic() >= deadline:
+        try:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0/0 is shown as a dash
+                if parts := section(evidence):
+                    sections[name] = parts
+        except OutOfTime:
             sections[name], seal = [note("The budget left no time for this. `foldstack report` adds it.")], b""
-            continue
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0/0 is shown as a dash
-            if parts := section(evidence):
-                sections[name] = parts
-    write_bytes(path, page(competition.folder.root.name, _opening(evidence), sections).encode() + seal)
+    write_bytes(path, page(title(competition.folder), _opening(evidence), sections).encode() + seal)
 
 
 def _key(evidence: Evidence) -> str:
@@ -71,7 +70,7 @@ def _opening(evidence: Evidence) -> list[Markup]:
         parts.append(tag("p", score, f" ({direction} is better) from {len(stack['models'])} models", class_="headline"))
         if stack.get("best_single") and len(stack["models"]) > 1:
             gain = f"{shown(stack.get('gain'))} ± {shown(stack.get('gain_error'))}"
-            parts.append(tag("p", f"The stack gains {gain} on the best single model, {stack['best_single']}."))
+            parts.append(tag("p", f"Gain over the best single model ({stack['best_single']}): {gain}"))
         if not evidence.stack_is_current:
             parts.append(warning("The data, settings or models changed after this submission. Run `foldstack run`."))
     return [*parts, note(f"{evidence.competition.describe()}\n{evidence.folds.describe()}")]
