@@ -38,6 +38,7 @@ def save_submission(folder, identity, score):
         "fold_scores": [score, score],
         "models": ["lgbm", "xgb"],
         "weights": {"lgbm": 0.75, "xgb": 0.25},
+        "model_scores": {"lgbm": 0.8, "xgb": 0.7, "teammate": 0.6},
         "method": "weighted mean",
         "trials": trials(40),
         "seconds": 1.0,

@@ -57,7 +57,8 @@ def original(tmp_path_factory):
     save_model(folder, "lgbm", 0.8, parameters={"map@3[x]": "v" * 7000, "../up": None, "depth": 4})
     save_model(folder, "xgb", 0.7, fold_scores=[0.7, float("nan")])
     save_submission(folder, "abc", 0.9)
-    study = {"name": "xgb", "metric": "map@3", "cv_score": 0.75, "trials": trials(3), "created": CREATED}
+    study = {"name": "xgb", "metric": "map@3", "cv_score": 0.75, "trials": trials(23), "created": CREATED}
+    study["greater_is_better"] = True
     write_record(folder.oof / ".tuning/xgb-1.json", study)
     (folder.oof / "broken").mkdir()
     (folder.oof / "broken/run.json").write_text("{")
@@ -76,9 +77,10 @@ def moved(original, folder):
 
 def test_runs_share_metric_names_and_carry_their_details(original):
     client = client_of(original)
-    stack, lgbm, study, xgb, *nested = runs_of(client)
+    stack, lgbm, study, xgb, mate, *nested = runs_of(client)
     assert [run.info.run_name for run in (stack, lgbm, study, xgb)] == ["stack", "lgbm", "tune xgb", "xgb"]
-    assert {run.info.status for run in (stack, lgbm, study, xgb, *nested)} == {"FINISHED"}
+    assert {run.info.status for run in (stack, lgbm, study, xgb, mate, *nested)} == {"FINISHED"}
+    assert (mate.info.run_name, mate.data.metrics) == ("teammate", {"cv_score": 0.6})
     assert lgbm.data.params["depth"] == "4" and lgbm.data.params["cv_metric"] == "map@3"
     assert lgbm.data.tags["mlflow.source.git.commit"].startswith("ab12")
     assert lgbm.data.metrics["seconds"] == 2.5
@@ -87,8 +89,9 @@ def test_runs_share_metric_names_and_carry_their_details(original):
     assert (artifacts(lgbm) / "script.py").read_text() == "model = None\n"
     assert "<b>&" in "".join(ElementTree.parse(artifacts(lgbm) / "importances.svg").getroot().itertext())
 
-    parents = [run.data.tags["mlflow.parentRunId"] for run in nested]
-    assert (parents.count(stack.info.run_id), parents.count(study.info.run_id)) == (5, 3)
+    for parent, best in ((stack, range(35, 40)), (study, range(20))):  # the lowest losses, the highest scores
+        children = {run.info.run_name for run in nested if run.data.tags["mlflow.parentRunId"] == parent.info.run_id}
+        assert children == {f"trial {number}" for number in best}
     assert len(client.get_metric_history(stack.info.run_id, "trials")) == 40
     assert not any("cv_score" in run.data.metrics for run in nested)
 
@@ -127,9 +130,10 @@ def test_a_renamed_folder_keeps_its_runs_and_follows_later_changes(moved):
 
 def test_a_deleted_experiment_gets_a_successor(moved):
     client = client_of(moved)
+    runs_before = runs_of(client)
     client.delete_experiment(client.get_experiment_by_name("first name").experiment_id)
     publish(moved)
-    assert len(client.search_runs([client.get_experiment_by_name("first name (2)").experiment_id])) == 12
+    assert len(client.search_runs([client.get_experiment_by_name("first name (2)").experiment_id])) == len(runs_before)
 
 
 def test_the_tracking_uri_is_honoured(folder, tmp_path, monkeypatch):

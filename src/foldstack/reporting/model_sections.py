@@ -128,7 +128,7 @@ def tuning(evidence: Evidence) -> list[Markup]:
     latest = sorted(filter(records.scored_trials, studies), key=records.created)[-MOST_STUDIES:]
     charts = {f"{study['name']}: {study['metric']} {shown(study['cv_score'])}": trials_chart(study) for study in latest}
     return (
-        [note("The best trial was chosen on these folds, so its score is flattered."), figures(charts)]
+        [note("Finished trials. The best was chosen on these folds, so its score is flattered."), figures(charts)]
         if charts
         else []
     )

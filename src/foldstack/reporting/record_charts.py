@@ -25,15 +25,19 @@ def curves_chart(curves: list[list[float]]) -> Markup:
     return plot(series, "step", "validation loss", width=350, height=220)
 
 
+def is_maximised(record: Record) -> bool:
+    """A study's trials hold the metric. A stack's hold a loss, whatever the metric is."""
+    return "method" not in record and bool(record.get("greater_is_better"))
+
+
 def ranked_trials(record: Record) -> list[Record]:
-    """Best first. Searches minimise."""
-    return sorted(scored_trials(record), key=lambda trial: trial["value"])
+    """Best first."""
+    return sorted(scored_trials(record), key=lambda trial: trial["value"], reverse=is_maximised(record))
 
 
 def trials_chart(record: Record) -> Markup:
     trials = scored_trials(record)
     numbers, values = [trial["number"] for trial in trials], [trial["value"] for trial in trials]
-    best = list(accumulate(values, min))
-    return plot(
-        [Series("trials", numbers, values, dots=True), Series("best so far", numbers, best)], "trial", "objective"
-    )
+    best = list(accumulate(values, max if is_maximised(record) else min))
+    series = [Series("trials", numbers, values, dots=True), Series("best so far", numbers, best)]
+    return plot(series, "trial", "loss" if "method" in record else record["metric"])

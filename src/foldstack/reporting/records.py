@@ -87,7 +87,9 @@ def curves(directory: Path) -> list[list[float]]:
 
 
 def scored_trials(record: Record) -> list[Record]:
-    return [trial for trial in record.get("trials") or [] if is_number(trial.get("value"))]
+    """Those that ran on every fold."""
+    trials = record.get("trials") or []
+    return [trial for trial in trials if is_number(trial.get("value")) and trial.get("state", "COMPLETE") == "COMPLETE"]
 
 
 def largest_first(values: dict[str, float], count: int | None = None) -> dict[str, float]:
