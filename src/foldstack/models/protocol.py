@@ -73,6 +73,7 @@ class Lesson:
 
 class Fitted:
     importances: np.ndarray | None = None  # per column of the view
+    device = "cpu"  # where to predict, for a model that has the choice
 
     def predict(self, x: Any) -> np.ndarray:
         """Values, the chance of class 1, or with more classes a column for each."""

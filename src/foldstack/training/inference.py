@@ -65,17 +65,18 @@ class Predictor:
             if ready is None:
                 return None
             waiting.remove(ready)
-            return Task(ready.name, self._steps(ready), partial(self._receive, ready))
+            return Task(ready.name, self._steps(ready, bool(scheduler.cards)), partial(self._receive, ready))
 
         scheduler.run(next_task, progress=lambda: len(self.predictions) / len(models))
         return self.predictions
 
-    def _steps(self, kept: Kept) -> Steps:
+    def _steps(self, kept: Kept, has_cards: bool) -> Steps:
         path = self.scratch / f"{kept.record['features_key']}.bin"
         data = mapped.made_once(path, lambda: self._with_new_rows(kept))
         jobs = [Job(predict_kept, path, (model.read_bytes(),)) for model in kept.models]
         for job in jobs:
             job.memory = MEMORY_PER_BYTE * (len(job.args[0]) + path.stat().st_size)
+            job.wants_gpu = has_cards and "torch" in kept.record["versions"]  # trees predict fast enough on a core
         return mean_prediction(data, (yield jobs))
 
     def _receive(self, kept: Kept, outcome: Any) -> None:
@@ -99,5 +100,7 @@ def predict_kept(context: Context, data: Dataset, packed: bytes) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the driver names the versions that differ, once
         kept: FoldModel = unpack(packed)
+    for head in kept.heads:
+        head.fitted.device = context.device
     table = fold_table(context, data, kept.cut, kept.view, kept.selection)
     return kept.predict(table, np.asarray(data.asked))
