@@ -132,7 +132,7 @@ def _barred_extra_rows(competition: Competition, folds: Folds) -> np.ndarray:
     if extra is None:
         return np.zeros((folds.count, 0), bool)
     shared = [column for column in extra if column != competition.id_column and extra[column].notna().any()]
-    own_marks, extra_marks = (pd.util.hash_pandas_object(part[shared], index=False) for part in (train, extra))
+    own_marks, extra_marks = _marks(train[shared]), _marks(extra[shared])
     barred = []
     for fold in range(folds.count):
         valid = folds.split(fold)[1]
@@ -142,3 +142,14 @@ def _barred_extra_rows(competition: Competition, folds: Folds) -> np.ndarray:
             leaks |= theirs.isin(ours) if folds.times is None else theirs >= ours.min()
         barred.append(leaks.to_numpy(bool))
     return np.array(barred)
+
+
+def _marks(rows: pd.DataFrame) -> pd.Series:
+    """Equal for copies of a row, also where one file wrote its fractions with fewer digits."""
+
+    def coarse(values: pd.Series) -> np.ndarray:
+        fraction, exponent = np.frexp(values.to_numpy())
+        return np.where(values % 1 == 0, values, np.ldexp(np.round(fraction * 2**14), exponent - 14)) + 0.0
+
+    columns = {name: coarse(values) if values.dtype.kind == "f" else values for name, values in rows.items()}
+    return pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)

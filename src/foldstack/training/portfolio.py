@@ -33,16 +33,17 @@ class Portfolio:
     def recipes(self, trainer: Trainer) -> list[Recipe]:
         trainer.datasets.check_shared_features()
         recipes = []
-        for name, path in self.models.items():
-            if name in trainer.competition.settings.exclude and not self.is_chosen:
-                continue
+        names = [name for name in self.models if self.is_chosen or name not in trainer.competition.settings.exclude]
+        for name in names:
             try:
-                recipe = read_recipe(self.folder, path)
+                recipe = read_recipe(self.folder, self.models[name])
             except (Exception, SystemExit) as fault:
                 trainer.fail(name, fault if isinstance(fault, Exception) else JobFailed(f"it exited: {fault}"))
                 continue
             if self.is_chosen or (recipe.only_fold is None and recipe.model.runs_unasked()):
                 recipes.append(recipe)
+                # A model that is excluded from the stack is still trained for those that build on it.
+                names += [parent for parent in self.models if parent in recipe.stack_on and parent not in names]
         return recipes
 
     def run_preparations(self, deadline: float | None) -> None:

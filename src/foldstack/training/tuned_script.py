@@ -111,7 +111,7 @@ def _with_keywords(text: str, call: ast.Call, values: dict[str, Any]) -> str:
             edits.append((closing - len(last_line), closing - len(last_line), lines))
     elif added:
         edits.append((closing, closing, ", ".join(added)))
-    for start, end, new in reversed(sorted(edits, key=lambda edit: edit[0])):
+    for start, end, new in sorted(edits, key=lambda edit: edit[0])[::-1]:
         text = text[:start] + new + text[end:]
     return text
 
