@@ -1,0 +1,201 @@
+import ast
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import rows, split
+from hypothesis import given
+from hypothesis import strategies as st
+from weeks_helpers import RIDGE, train_scripts, write
+
+import foldstack
+from foldstack import InputError
+from foldstack.core.folder import TEMPLATE, Folder
+from foldstack.core.scripts import numbered_scripts
+from foldstack.models import MLP, LightGBM
+from foldstack.models.protocol import Size
+from foldstack.training.recipe import is_model_script, read_recipe
+from foldstack.training.tuned_script import tuned_text, write_tuned_script
+from foldstack.training.tuning import search_effort
+
+# Far too much shrinkage as it is written. Every fit leaves a line in fits.txt.
+SCRIPT = f"""{RIDGE}
+import pathlib, time
+from foldstack import View
+
+ridge, log = model, pathlib.Path(__file__).with_name("fits.txt")
+
+def model(x, y, x_new, alpha=5000.0):
+    with log.open("a") as file:
+        print(alpha, file=file)
+    time.sleep(PAUSE)
+    return ridge(x, y, x_new, alpha=alpha).clip(0, 1)
+
+def space(trial):
+    return {{"alpha": trial.suggest_float("alpha", 0.01, 3000, log=True)}}
+
+PAUSE = 0
+
+if __name__ == "__main__":
+    train(model, view=View.PLAIN)  # keep me
+"""
+
+
+@pytest.fixture
+def ridge(contest):
+    contest.write(*split(rows(300)))
+    write(contest, "competition.toml", 'metric = "accuracy"\nfolds = 3\n')
+    write(contest, "src/02_ridge.py", SCRIPT)
+    return contest
+
+
+def study_of(contest):
+    (path,) = (contest.folder / "oof/.tuning").glob("[!.]*.json")
+    return json.loads(path.read_text())
+
+
+def fits(contest):
+    return (contest.folder / "src/fits.txt").read_text().split()
+
+
+def start(contest, *options):
+    line = [sys.executable, "-m", "foldstack", "tune", "ridge", "--jobs=1", *options]
+    return subprocess.Popen(line, cwd=contest.folder, stdout=subprocess.DEVNULL)
+
+
+def test_the_winner_becomes_a_script_that_scores_as_it_did(ridge):
+    record = foldstack.tune("ridge", ridge.folder, trials=16, jobs=1)
+    trials = record["trials"]
+    complete = [trial for trial in trials if trial["state"] == "COMPLETE"]
+    assert [trial["number"] for trial in trials] == list(range(16))
+    assert len(fits(ridge)) == 3 * len(complete) + (16 - len(complete)) < 3 * 16
+    # Accuracy is too coarse to search by, so the log loss chooses.
+    assert record["parameters"] == min(complete, key=lambda trial: trial["loss"])["parameters"]
+    assert record["script"].name == "20_ridge_tuned.py" and "# keep me" in record["script"].read_text()
+    assert (ridge.folder / "src/02_ridge.py").read_text() == SCRIPT
+    assert not (ridge.folder / "oof/ridge").exists()
+
+    tuned = train_scripts(ridge, "ridge_tuned")["ridge_tuned"]
+    assert tuned["tuned"] and tuned["cv_score"] == record["cv_score"]
+    assert foldstack.tune("ridge", ridge.folder, trials=16, jobs=1)["script"] == record["script"]
+
+
+def test_a_killed_study_goes_on_as_if_it_had_not_been(ridge):
+    write(ridge, "src/02_ridge.py", SCRIPT.replace("PAUSE = 0", "PAUSE = 0.02"))
+    killed = start(ridge, "--trials=14")
+    while killed.poll() is None and not (list(ridge.folder.glob("oof/.tuning/*r*.json")) and len(fits(ridge)) > 12):
+        time.sleep(0.02)
+    killed.kill()
+    killed.wait()
+    before = study_of(ridge)["trials"]
+    assert 0 < len(before) < 14
+    (ridge.folder / "src/fits.txt").unlink()
+
+    both = [start(ridge, "--trials=14"), start(ridge, "--trials=14")]
+    assert [process.wait() for process in both] == [0, 0]
+    resumed = study_of(ridge)["trials"]
+    assert not {str(trial["parameters"].get("alpha")) for trial in before} & set(fits(ridge))
+    assert max(map(fits(ridge).count, fits(ridge))) <= 3
+    assert len(list(ridge.folder.glob("src/*tuned*"))) == 1
+
+    next(ridge.folder.glob("oof/.tuning/[!.]*.json")).unlink()
+    assert foldstack.tune("ridge", ridge.folder, trials=14, jobs=1)["trials"] == resumed
+
+
+def test_the_budget_stops_a_trial_that_would_never_end(ridge):
+    write(ridge, "src/02_ridge.py", SCRIPT.replace("PAUSE = 0", "PAUSE = 3600"))
+    record = foldstack.tune("ridge", ridge.folder, budget=1.5, jobs=1)
+    assert record["trials"] == [] and record["script"] is None
+
+
+def test_a_small_space_is_tried_once_and_its_failures_are_survived(ridge):
+    space = 'trial.suggest_categorical("alpha", [1.0, 100.0, "broken"])'
+    write(ridge, "src/02_ridge.py", SCRIPT.replace('trial.suggest_float("alpha", 0.01, 3000, log=True)', space))
+    trials = foldstack.tune("ridge", ridge.folder, jobs=1)["trials"]
+    assert len(trials) == 4
+    assert [trial["parameters"] for trial in trials if trial["state"] == "FAIL"] == [{"alpha": "broken"}]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "message"),
+    [
+        ("def space", "def other", {}, "nothing to search"),
+        ("PAUSE = 0", "space = {}", {}, "must be a function"),
+        ('{"alpha": trial', '{"solver": print, "alpha": trial', {}, "cannot be written"),
+        ("", "", {"name": "rigde"}, "Did you mean 'ridge'"),
+        ("", "", {"budget": 0}, "--budget"),
+        ("", "", {"trials": 1}, "--trials"),
+    ],
+)
+def test_mistakes_are_refused_before_any_trial(ridge, old, new, options, message):
+    write(ridge, "src/02_ridge.py", SCRIPT.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        foldstack.tune(**{"name": "ridge", "folder": ridge.folder} | options)
+
+
+def test_a_built_in_space_in_a_folder_without_scripts(contest):
+    contest.write(*split(rows(300).assign(y=rows(300, seed=1)["y"])))
+    record = foldstack.tune("lgbm", contest.folder, trials=6, jobs=1, metric="logloss", folds=2)
+    shipped = numbered_scripts(Folder(TEMPLATE))
+    assert set(numbered_scripts(Folder(contest.folder))) == {*shipped, "lgbm_tuned"}
+    recipe = read_recipe(Folder(contest.folder), record["script"])
+    assert (
+        recipe.model.parameters
+        == read_recipe(Folder(TEMPLATE), shipped["lgbm"]).model.parameters | record["parameters"]
+    )
+
+
+def test_effort_drops_only_under_a_tight_budget_and_never_on_what_is_searched():
+    size, booster = Size(100_000, 0, 50, 1), LightGBM(learning_rate=0.05)
+    assert search_effort(booster, size, {"num_leaves"}, float("inf")) == 1
+    assert search_effort(booster, size, {"num_leaves"}, 1) < 1
+    assert search_effort(booster, size, {"learning_rate"}, 1) == search_effort(MLP(), size, {"hidden"}, 1) == 1
+
+
+HEAD = '"""Größe."""\nfrom foldstack import train\nfrom foldstack.models import LightGBM\n'
+LAYOUTS = [
+    "model = LightGBM()\ntrain(model)",
+    "model = LightGBM(note='é', num_leaves=3)  # why\ntrain(model, name='mine', tuned=False)",
+    "model: LightGBM = LightGBM(\n    num_leaves=(1 + 2),  # why\n    max_bin=(63)  # a, b\n)\ntrain(\n    model,\n)",
+    "model = LightGBM(max_bin=63,)  # why",
+    "shared = {'num_leaves': 3}  # why\nmodel = LightGBM(**shared)\ntrain(model=model)",
+    "model = LightGBM()\nmodel = model.changed(num_leaves=3)\ndef main():\n    train(model)\nmain()",
+    "model = LightGBM()\r\n\r\nif __name__ == '__main__':\r\n\ttrain(model)\r\n",
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_keeps_its_comments_and_gets_the_parameters(contest, layout):
+    folder, script = Folder(contest.folder), write(contest, "src/30_gb.py", "")
+    script.write_bytes(f"{HEAD}{layout}".encode())
+    for name, parameters in (("gb_tuned", {"num_leaves": 7, "mode": 'a"b'}), ("gb_tuned2", {"hidden": (2, 1)})):
+        recipe = read_recipe(folder, script)
+        script, _ = write_tuned_script(folder, recipe, parameters, "From\nhere")
+        tuned = read_recipe(folder, script)
+        assert is_model_script(script) and tuned.tuned and tuned.name == name
+        assert tuned.model.parameters == recipe.model.parameters | parameters
+        assert ("# why" in layout) == ("# why" in script.read_text())
+    assert script.name == "32_gb_tuned2.py"
+
+
+def test_a_pipeline_gets_its_steps_parameters(contest):
+    text = """
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    model = make_pipeline(Ridge())
+    """
+    folder = Folder(contest.folder)
+    recipe = read_recipe(folder, write(contest, "src/02_pipe.py", text))
+    script, _ = write_tuned_script(folder, recipe, {"ridge__alpha": 3.0}, "")
+    assert read_recipe(folder, script).model.describe()["ridge__alpha"] == 3.0
+
+
+@given(st.dictionaries(st.text(min_size=1), st.text() | st.integers() | st.floats(-1e9, 1e9), min_size=1, max_size=3))
+def test_names_and_values_stay_data(parameters):
+    text = tuned_text(f"{HEAD}model = LightGBM()\ntrain(model)\n", LightGBM(), parameters, "x", str(parameters))
+    given_to_train = []
+    code = ast.parse(text.replace("from foldstack import train\n", "", 1))
+    exec(compile(code, "script", "exec"), {"train": lambda model, tuned: given_to_train.append(model)})
+    assert given_to_train[0].parameters == parameters
