@@ -17,6 +17,7 @@ from foldstack.core.scripts import numbered_scripts
 from foldstack.models import MLP, LightGBM
 from foldstack.models.protocol import Size
 from foldstack.training.recipe import is_model_script, read_recipe
+from foldstack.training.study import Study, Trial
 from foldstack.training.tuned_script import tuned_text, write_tuned_script
 from foldstack.training.tuning import search_effort
 
@@ -71,7 +72,7 @@ def test_the_winner_becomes_a_script_that_scores_as_it_did(ridge):
     complete = [trial for trial in trials if trial["state"] == "COMPLETE"]
     assert [trial["number"] for trial in trials] == list(range(16))
     assert len(fits(ridge)) == 3 * len(complete) + (16 - len(complete)) < 3 * 16
-    # Accuracy is too coarse to search by, so the log loss chooses.
+    # Accuracy is too coarse to search by, so a smooth loss chooses.
     assert record["parameters"] == min(complete, key=lambda trial: trial["loss"])["parameters"]
     assert record["script"].name == "20_ridge_tuned.py" and "# keep me" in record["script"].read_text()
     assert (ridge.folder / "src/02_ridge.py").read_text() == SCRIPT
@@ -145,6 +146,14 @@ def test_a_built_in_space_in_a_folder_without_scripts(contest):
         recipe.model.parameters
         == read_recipe(Folder(TEMPLATE), shipped["lgbm"]).model.parameters | record["parameters"]
     )
+
+
+def test_a_lower_loss_does_not_win_at_the_cost_of_the_metric(tmp_path):
+    about = {"greater_is_better": True}
+    study = Study(tmp_path / "study.json", lambda trial: {"k": trial.suggest_int("k", 0, 9)}, 0, about)
+    for number, (value, loss) in enumerate([(0.8, 0.5), (0.7, 0.1), (0.9, 0.4), (0.8, 0.3)]):
+        study.add(Trial(number, f"{{'k': {number}}}", {}, "COMPLETE", value, loss))
+    assert study.best.number == 3
 
 
 def test_effort_drops_only_under_a_tight_budget_and_never_on_what_is_searched():

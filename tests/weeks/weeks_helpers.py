@@ -11,7 +11,6 @@ from foldstack.competition.fold_file import ensure_folds
 from foldstack.training.portfolio import Portfolio
 from foldstack.training.trainer import Trainer, Where
 
-
 # A model that needs no library, so that a worker starts at once.
 RIDGE = """
 import numpy as np

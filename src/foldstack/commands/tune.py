@@ -19,13 +19,12 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
-from foldstack.scoring.metrics import Metric
 from foldstack.training.portfolio import Portfolio
 from foldstack.training.recipe import Recipe, read_recipe
 from foldstack.training.study import COMPLETE, FAIL, PRUNED, Space, Study, ask
 from foldstack.training.trainer import Trainer, Where
 from foldstack.training.tuned_script import write_tuned_script
-from foldstack.training.tuning import Tuner, describe, search_effort
+from foldstack.training.tuning import Tuner, search_effort
 
 TRIALS = 30
 FINISHING_SECONDS = 0.5
@@ -80,7 +79,7 @@ def tune(
             publisher.warm_up()
             Tuner(trainer, recipe, size, study).run(queue, trials or (math.inf if budget else TRIALS), deadline)
             trainer.close()
-            script = _conclude(home, recipe, study, metric)
+            script = _conclude(home, recipe, study)
         publisher.finish(competition, folds, None if budget is None else deadline + 1, report=False)
     return study.record() | {"script": script}
 
@@ -131,7 +130,7 @@ def _announce(recipe: Recipe, study: Study, searched: list[str]) -> None:
     say(f"Tuning {', '.join(searched)} of {recipe.name}{resumed}.{cheaper}")
 
 
-def _conclude(folder: Folder, recipe: Recipe, study: Study, metric: Metric) -> Path | None:
+def _conclude(folder: Folder, recipe: Recipe, study: Study) -> Path | None:
     assert recipe.script
     states, best, own = Counter(trial.state for trial in study.trials.values()), study.best, study.trials.get(0)
     say(f"{len(study.trials)} trials: {states[COMPLETE]} complete, {states[PRUNED]} pruned, {states[FAIL]} failed.")
@@ -141,7 +140,7 @@ def _conclude(folder: Folder, recipe: Recipe, study: Study, metric: Metric) -> P
     if best is own:
         say(f"None beat {recipe.script.name}, so there is no new script. More trials go on from these.")
         return None
-    gain = f"{describe(metric, best)} against {describe(metric, own)}"
+    gain = f"{study.describe(best)} against {study.describe(own)}"
     path, is_new = write_tuned_script(folder, recipe, best.parameters, f"Tuned from {recipe.script.name}: {gain}.")
     say(f"Best: trial {best.number}, {gain}. It was chosen on these folds, so the gain is flattered.")
     say(f"Wrote {path}. `foldstack run` trains and stacks it." if is_new else f"{path} has these settings already.")

@@ -15,6 +15,7 @@ import numpy as np
 import optuna
 from optuna.trial import FixedTrial, FrozenTrial, TrialState, create_trial
 
+from foldstack.core.console import figure
 from foldstack.core.errors import InputError
 from foldstack.core.files import read_record, write_record
 from foldstack.core.provenance import now
@@ -50,8 +51,16 @@ class Study:
 
     @property
     def best(self) -> Trial | None:
-        complete = (trial for trial in self.trials.values() if trial.state == COMPLETE)
-        return min(complete, key=lambda trial: (trial.loss, trial.number), default=None)
+        """By its loss, among those that do no worse than the script on the metric itself."""
+        sign = 1 if self.about["greater_is_better"] else -1
+        merits = {number: sign * trial.value for number, trial in self.trials.items() if trial.value is not None}
+        eligible = (self.trials[number] for number, merit in merits.items() if merit >= merits.get(0, merit))
+        return min(eligible, key=lambda trial: (trial.loss, trial.number), default=None)
+
+    def describe(self, trial: Trial) -> str:
+        assert trial.value is not None and trial.loss is not None
+        smooth = "" if abs(trial.loss) == abs(trial.value) else f" (loss {figure(trial.loss)})"
+        return f"{self.about['metric']} {figure(trial.value)}{smooth}"
 
     def record(self) -> dict[str, Any]:
         best = {"cv_score": self.best and self.best.value, "parameters": self.best.parameters if self.best else {}}

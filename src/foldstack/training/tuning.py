@@ -3,6 +3,7 @@
 import math
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -11,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.competition.competition import Competition
 from foldstack.compute.scheduler import OutOfTime, Scheduler, Task
-from foldstack.core.console import figure, say
+from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest
 from foldstack.features.dataset import Cut
 from foldstack.models.protocol import Model, Size
-from foldstack.scoring.metrics import Metric, Submits, training_loss
+from foldstack.scoring.formulas import brier
+from foldstack.scoring.metrics import Loss, Metric, Submits, training_loss
 from foldstack.training.cv import cross_validate
 from foldstack.training.fold import FoldResult
 from foldstack.training.recipe import Recipe
@@ -33,9 +34,12 @@ TRIALS_BEFORE_PRUNING = 3
 MOST_FAILURES = 5  # before any proposal has worked
 
 
-def is_noisy(metric: Metric) -> bool:
-    """Such a score moves in jumps, and a search would chase the rows that happen to flip."""
-    return metric.submits is not Submits.SCORES or metric.name == "medae"
+def smooth_stand_in(metric: Metric, model: Model) -> Callable[..., float] | None:
+    """For a metric that moves in jumps, where a search would chase the rows that happen to flip."""
+    if metric.submits is Submits.SCORES and metric.name != "medae":
+        return None
+    # A tree's or k-NN's exact zeros would swamp the log loss, and the bluntest model would win.
+    return brier if metric.loss is Loss.LOG and not model.learns_in_steps else partial(training_loss, metric.loss)
 
 
 def search_effort(model: Model, size: Size, searched: set[str], core_seconds: float) -> float:
@@ -106,7 +110,7 @@ class Tuner:
             loss = float(np.mean(lowest)) if lowest else math.nan
         else:
             rows = self.data.split(Cut(self.recipe.only_fold or 0))[1]
-            loss = _loss(self.trainer.competition, rows, self.data.metric.transform.inverse(first.valid))
+            loss = self._loss(rows, self.data.metric.transform.inverse(first.valid))
         return loss if math.isfinite(loss) else None
 
     def _finish(self, trial: Trial, checkpoints: Path, outcome: Any) -> None:
@@ -123,13 +127,20 @@ class Tuner:
         shutil.rmtree(checkpoints, ignore_errors=True)
         if trial.value is not None and (self.study.best is trial or trial.number == 0):
             settings = ", ".join(f"{name}={value!r}" for name, value in trial.parameters.items())
-            say(f"trial {trial.number}: {describe(self.data.metric, trial)} with {settings or 'the script as it is'}")
+            say(f"trial {trial.number}: {self.study.describe(trial)} with {settings or 'the script as it is'}")
 
     def _score(self, trial: Trial, oof: np.ndarray) -> None:
         competition, rows = self.trainer.competition, np.flatnonzero(~np.isnan(oof[:, 0]))
-        loss, value = _loss(competition, rows, oof[rows]), scores_of(competition, self.trainer.folds, oof)["cv_score"]
+        loss, value = self._loss(rows, oof[rows]), scores_of(competition, self.trainer.folds, oof)["cv_score"]
         if value is not None and math.isfinite(loss):
             trial.state, trial.loss, trial.value = COMPLETE, loss, value
+
+    def _loss(self, rows: np.ndarray, predictions: np.ndarray) -> float:
+        competition, metric = self.trainer.competition, self.data.metric
+        y, weights = competition.y[rows], None if competition.weights is None else competition.weights[rows]
+        if stand_in := smooth_stand_in(metric, self.recipe.model):
+            return stand_in(metric.transform.forward(y), metric.transform.forward(predictions), weights)
+        return metric.score(competition.target, y, predictions, weights) * (-1 if metric.greater_is_better else 1)
 
     def _failed(self, trial: Trial, fault: Exception) -> None:
         """One corner of a space may fail. The script itself, a misspelt name or the whole space may not."""
@@ -139,16 +150,3 @@ class Tuner:
             raise fault
         trial.first_loss = None
         say(f"trial {trial.number} failed with {trial.parameters}: {str(fault).strip().splitlines()[-1]}")
-
-
-def describe(metric: Metric, trial: Trial) -> str:
-    assert trial.value is not None and trial.loss is not None
-    return f"{metric.name} {figure(trial.value)}" + f" ({metric.loss} loss {figure(trial.loss)})" * is_noisy(metric)
-
-
-def _loss(competition: Competition, rows: np.ndarray, predictions: np.ndarray) -> float:
-    metric, y = competition.metric, competition.y[rows]
-    weights = None if competition.weights is None else competition.weights[rows]
-    if is_noisy(metric):
-        return training_loss(metric.loss, metric.transform.forward(y), metric.transform.forward(predictions), weights)
-    return metric.score(competition.target, y, predictions, weights) * (-1 if metric.greater_is_better else 1)
