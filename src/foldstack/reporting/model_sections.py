@@ -57,7 +57,8 @@ def stack(evidence: Evidence) -> list[Markup]:
     charts = {"Each model's weight": shares_chart(record.get("weights", {}))}
     if records.scored_trials(record):
         charts["Optuna's search"] = trials_chart(record)
-    settings = ", ".join(f"{name} = {value}" for name, value in (record.get("parameters") or {}).items())
+    chosen = (record.get("parameters") or {}).items()
+    settings = ", ".join(f"{name} = {f'{value:.3g}' if isinstance(value, float) else value}" for name, value in chosen)
     cuts = [note(f"For lack of time the stack cut {part}.") for part in record.get("cut", ())]
     return [
         *cuts,
