@@ -53,7 +53,8 @@ install() (
 
     pip=("$python" -m pip install -qq --disable-pip-version-check --no-compile)
     "${pip[@]}" $repair -r "$1" || fail "pip could not install $1; its reason is above."
-    if [ -d src/foldstack ]; then # a folder from `foldstack init` has it in requirements.txt instead
+    # A folder from `foldstack init` has no library of its own: its requirements.txt says where that is.
+    if [ "$1" = requirements.txt ] && [ -d src/foldstack ]; then
         "${pip[@]}" $repair --no-deps -e . || fail "pip could not install foldstack; its reason is above."
     fi
     # On every core, where pip uses one. Some packages ship files that are not meant to compile.
