@@ -1,5 +1,7 @@
 """The options of `train`, extra data and the competitor's own features."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,3 +185,31 @@ def test_training_from_python_keeps_its_features_for_new_rows(contest):
     finish(contest)
     new = write(contest, "new.csv", "id,x1,x2\nfresh,3,0\n")
     assert foldstack.predict(new, folder=contest.folder, jobs=1)["y"][0] == pytest.approx(9, abs=0.3)
+
+
+# A row's nearest training row often has that very row as its own nearest, so its prediction holds the row's target.
+PRYING = """
+def model(x, y, x_new):
+    ours, theirs = (part[["x1", "x2"]].to_numpy() for part in (x, x_new))
+    return x["oof:PARENT:y"].to_numpy()[np.abs(theirs[:, None] - ours).sum(axis=2).argmin(axis=1)]
+
+train(model, view=View.RAW, stack_on="PARENT")
+"""
+
+
+@pytest.mark.parametrize("folds", [3, 7])
+def test_upper_levels_cannot_read_a_validation_target_out_of_their_parents(contest, folds):
+    regression(contest, settings=f"folds = {folds}\n", count=900)
+    write(contest, "src/20_nearest.py", NEAREST)
+    echo = "def model(x, y, x_new): return x_new['oof:nearest:y']\ntrain(model, view=View.RAW, stack_on='nearest')"
+    scripts(contest, echo=echo, second=PRYING.replace("PARENT", "nearest"), third=PRYING.replace("PARENT", "echo"))
+    train_scripts(contest)
+    # The control: the same predictions from elsewhere, where there is no model to fit again.
+    shutil.copytree(
+        contest.folder / "oof/nearest", contest.folder / "oof/given", ignore=shutil.ignore_patterns("[!ot]*")
+    )
+    scripts(contest, leaky=PRYING.replace("PARENT", "given"))
+    train_scripts(contest, "leaky")
+    y = foldstack.load_competition(contest.folder).y[:, 0]
+    second, third, leaky = (np.corrcoef(saved(contest, name)[:, 0], y)[0, 1] for name in ("second", "third", "leaky"))
+    assert max(second, third) < 0.12 and leaky > 0.3

@@ -10,6 +10,7 @@ import pandas as pd
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
 from foldstack.features.columns import Columns, Featurizer
+from foldstack.features.parents import Parents
 from foldstack.features.scaling import Ramps, Scaler, sample_of
 from foldstack.reading.schema import Schema
 from foldstack.scoring.metrics import Metric
@@ -25,6 +26,7 @@ class Cut(NamedTuple):
 
     fold: int
     pilot: bool = False
+    others: tuple[int, ...] = ()  # folds that are held out with it
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Dataset:
     asked: range  # the rows to predict
     frame: pd.DataFrame | None
     target_features: TargetFeatures | None
+    parents: Parents | None = None
 
     @property
     def train_count(self) -> int:
@@ -62,7 +65,11 @@ class Dataset:
             blocks = self.folds.inner(train, 5, self.seed)
             last = blocks == blocks.max()
             return (train, train) if last.all() else (train[~last], train[last])
-        return np.concatenate([train, self.train_count + np.flatnonzero(~self.barred[cut.fold])]), valid
+        held = [cut.fold, *cut.others]
+        if cut.others:
+            is_held = np.isin(self.folds.labels, held)
+            train, valid = train[~is_held[train]], np.flatnonzero(is_held)
+        return np.concatenate([train, self.train_count + np.flatnonzero(~self.barred[held].any(axis=0))]), valid
 
     def blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
         """An inner split of training rows that respects the folds' groups and order."""
@@ -78,7 +85,8 @@ class Dataset:
             key=key,
             columns=self.columns.followed_by(self.featurizer.transform(frame)),
             asked=range(self.known_count, self.known_count + len(frame)),
-            frame=None if self.frame is None else pd.concat([self.frame, frame], ignore_index=True),
+            frame=None if self.frame is None else pd.concat([self.frame, frame[list(self.frame)]], ignore_index=True),
+            parents=self.parents and self.parents.followed_by(frame),
         )
 
 

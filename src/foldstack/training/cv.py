@@ -10,6 +10,7 @@ import numpy as np
 from foldstack.compute.jobs import Job
 from foldstack.core.files import digest
 from foldstack.features.dataset import ALL_ROWS, Cut, Dataset
+from foldstack.features.parents import StandIns
 from foldstack.training.fold import FoldResult, Order, fit_fold, predict_fold
 from foldstack.training.recipe import Recipe
 
@@ -38,6 +39,7 @@ class Terms:
     seconds: float = np.inf  # for each fit
     predicts_test: bool = True
     carry_on: Callable[[FoldResult], bool] | None = None  # asked after the first fold
+    stand_ins: Callable[[], Generator[list[Job], list[Any], dict[int, StandIns]]] | None = None  # see levels.py
 
 
 def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
@@ -50,6 +52,7 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
     first_round = cuts + [other for others in advisers.values() for other in others if other.pilot]
     refits = terms.predicts_test and needs_refit(recipe, data)
     limits: dict[str, list[int]] = {}
+    stand_ins = (yield from terms.stand_ins()) if terms.stand_ins else {}
 
     def job(function: Callable[..., Any], label: str, *args: Any) -> Job:
         checkpoint = terms.checkpoints and terms.checkpoints / f"{label}.bin"
@@ -60,6 +63,7 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
         label = _label(cut, steps)
         limit = recipe.variant.limits.get(label)
         order = Order(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
+        order = replace(order, stand_ins=stand_ins.get(cut.fold))
         predicts_test = terms.predicts_test and (cut.fold == ALL_ROWS or not refits)
         seconds = terms.seconds * (1.3 if cut.fold == ALL_ROWS else 1)
         return job(fit_fold, f"{label}-{digest(steps)}", replace(order, seconds=seconds, predicts_test=predicts_test))

@@ -1,5 +1,6 @@
 """Building each recipe's dataset once, for all folds, workers and later commands."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from foldstack.core.packing import pack
 from foldstack.core.scripts import read_script, release_own_modules, working_in
 from foldstack.features.dataset import Dataset, build_dataset
 from foldstack.features.own import AddFeatures, with_own_features
+from foldstack.features.parents import Parents
 from foldstack.features.views import View
 from foldstack.store.predictions import read_one
 from foldstack.store.results import list_results, result_identity
@@ -96,13 +98,14 @@ class Datasets:
     def _build(self, key: str, recipe: Recipe) -> Dataset:
         competition = self.competition
         frame = own_frame(competition, competition.test, competition.test_ids, self.functions(recipe), recipe.drop)
-        frame = frame.assign(**self._parent_columns(recipe, len(frame)))
+        parents = Parents.of(self._parent_columns(recipe, len(frame))) if recipe.stack_on else None
         keep_frame = recipe.model.view is View.RAW
-        return build_dataset(key, competition, self.folds, frame, keep_frame, self._shared.get("add_target_features"))
+        data = build_dataset(key, competition, self.folds, frame, keep_frame, self._shared.get("add_target_features"))
+        return replace(data, parents=parents)
 
     def _parent_columns(self, recipe: Recipe, count: int) -> dict[str, np.ndarray]:
         competition, columns = self.competition, {}
-        results = list_results(competition.folder, competition.key, self.folds.key) if recipe.stack_on else []
+        results = list_results(competition.folder, competition.key, self.folds.key)
         current = {result.name: result for result in results if not result.stale}
         for name in recipe.stack_on:
             if name not in current:

@@ -14,7 +14,8 @@ from foldstack.compute.jobs import Context
 from foldstack.core.files import digest
 from foldstack.core.packing import pack, unpack
 from foldstack.features.dataset import Cut, Dataset
-from foldstack.features.fold_features import JOINED, encoded_features, own_target_features
+from foldstack.features.fold_features import JOINED, FoldFeatures, encoded_features, own_target_features
+from foldstack.features.parents import StandIns
 from foldstack.features.selection import Selection
 from foldstack.features.views import Table, View
 from foldstack.models.protocol import Batch, Fitted, Lesson, Model
@@ -34,6 +35,7 @@ class Order:
     limits: list[int] | None = None
     seconds: float = np.inf
     predicts_test: bool = True
+    stand_ins: StandIns | None = None  # for the predictions of the models that it builds on
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class FoldResult:
 def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
     model = order.model
     import_module(model.library)  # neither this nor the shared features count as the model's time
+    if data.parents and order.stand_ins:
+        data = replace(data, parents=data.parents.with_stand_ins(order.stand_ins))
     table = fold_table(context, data, order.cut, model.view)
     start = time.monotonic()
     train_rows, valid_rows = data.split(order.cut)
@@ -128,6 +132,8 @@ def fold_table(context: Context, data: Dataset, cut: Cut, view: View, selection:
         fitted.append(context.remember(f"{key}-encoded", lambda: encoded_features(data, cut, selection)))
     if data.target_features:
         fitted.append(context.remember(f"{key}-own", lambda: own_target_features(data, cut)))
+    if data.parents:
+        fitted.append(FoldFeatures(data.parents.values, data.parents.names, data.parents.scaler))
     return Table(data, view, fitted)
 
 

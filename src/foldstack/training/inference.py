@@ -91,7 +91,6 @@ class Predictor:
         for parent in kept.record["stack_on"]:
             frame = frame.assign(**prediction_columns(self.competition, parent, self.predictions[parent]))
         with kept.loading():
-            frame = frame if data.frame is None else frame[list(data.frame)]
             content = pd.util.hash_pandas_object(frame).sum()  # a cluster's workers keep fold features by this key
             return data.asking_about(frame, digest(data.key, content))
 

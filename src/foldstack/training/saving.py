@@ -22,6 +22,7 @@ from foldstack.training.cv import Outcome
 from foldstack.training.recipe import Recipe
 
 KEPT_MODELS = "models"
+KEPT_RECIPE = "unfitted.pack"  # the model and its steps, for when another one builds on it
 KEPT_FUNCTION = "features.pack"  # beside the models: the features of their script, which new rows need too
 
 
@@ -87,6 +88,8 @@ def save_result(
         write_predictions(staged, competition, oof, outcome.test)
         for number, kept in enumerate(outcome.kept):
             (staged / KEPT_MODELS / f"{number:03}.bin").write_bytes(kept)
+        if outcome.kept:
+            (staged / KEPT_RECIPE).write_bytes(pack((recipe.model, outcome.steps)))
         if recipe.features:
             (staged / KEPT_MODELS / KEPT_FUNCTION).write_bytes(pack(recipe.features))
         if recipe.script:

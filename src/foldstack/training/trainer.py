@@ -27,6 +27,7 @@ from foldstack.store.results import find_or_restore
 from foldstack.training.cv import Outcome, Terms, cross_validate
 from foldstack.training.datasets import Datasets, dataset_path
 from foldstack.training.fold import fit_fold
+from foldstack.training.levels import Levels
 from foldstack.training.recipe import Recipe
 from foldstack.training.saving import current_record, parameters_of, save_result, scores_of
 
@@ -175,6 +176,9 @@ class Trainer:
         job.memory = WORKER_BYTES + model.memory(size)
         job.wants_gpu = model.uses_gpu and bool(self._scheduler.cards)
         job.may_widen = model.same_with_any_threads and not self.where.scheduler
+        if recipe.stack_on:
+            levels = Levels(self.competition, self.folds, recipe, job, bool(self._scheduler.cards))
+            terms["stand_ins"] = levels.stand_ins
         return Terms(job, **terms)
 
     def task(
