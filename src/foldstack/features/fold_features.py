@@ -15,7 +15,7 @@ from foldstack.scoring.target import Task
 
 JOINED = " & "  # between the names of the columns that a feature was made from
 MAX_ANSWERS = 9
-BLOCKS, TIME_BLOCKS = 5, 12  # with time, the first block has no past, so it should be small
+BLOCKS, TIME_BLOCKS = 8, 12  # with time, the first block has no past, so it should be small
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ def encoded_features(data: Dataset, cut: Cut, selection: Selection | None = None
     teacher, keys, numbers = _teacher(data, cut), data.featurizer.keys, data.featurizer.numbers
     selection = selection or select(data.columns, keys, teacher, data.seed)
     columns, origins = [], []
-    for members in selection.encoded:
+    for members in dict.fromkeys(selection.encoded + selection.counted):
         codes = joint_codes(data.columns.keys, [key.size for key in keys], members)
-        made = encode_levels(codes, teacher)
-        if len(members) > 1:
+        made = encode_levels(codes, teacher) if members in selection.encoded else []
+        if members in selection.counted:
             counts = np.bincount(codes[: data.known_count], minlength=codes.max() + 1)
             made.append(counts.clip(1).astype(np.float32)[codes])
         columns += made

@@ -4,13 +4,17 @@ The choice sees the target, so it is made on a fold's training rows only. A cand
 much it explains of what a quick booster on the plain features gets wrong.
 """
 
+from bisect import insort
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cache
+from itertools import combinations, islice
+from typing import TypeVar
 
 import numpy as np
 
-from foldstack.features.columns import LARGEST, Columns, Key
-from foldstack.features.target_encoding import SMOOTHING, Teacher, joint_codes
+from foldstack.features.columns import FEW_LEVELS, LARGEST, Columns, Key
+from foldstack.features.target_encoding import Teacher, joint_codes
 
 MAX_ROWS = 50_000
 MAX_BOOSTER_CELLS = 400_000
@@ -18,10 +22,14 @@ MAX_PAIRED_KEYS = 14
 MAX_ENCODED_COLUMNS = 36
 MAX_FORMULA_NUMBERS = 10
 MAX_FORMULAS = 6
+MAX_COUNTS = 10
+MANY_ANSWERS = 4
 FORMULA_ROWS = 15_000
-CLEAR = 3.0  # standard errors
+CLEAR = 2.5  # standard errors
+SMOOTHING = 5.0
 OPERATIONS = {"/": np.divide, "-": np.subtract, "*": np.multiply}
 
+T = TypeVar("T")
 Members = tuple[int, ...]
 Formula = tuple[int, str, int]
 
@@ -29,6 +37,7 @@ Formula = tuple[int, str, int]
 @dataclass(frozen=True)
 class Selection:
     encoded: list[Members]
+    counted: list[Members]
     formulas: list[Formula]
 
 
@@ -46,28 +55,38 @@ def select(columns: Columns, keys: list[Key], teacher: Teacher, seed: int) -> Se
     categories = [place for place in usable if keys[place].is_category]
     plain = np.hstack([numbers, codes[:, categories]], dtype=np.float32)
     if not plain.size:
-        return Selection([], [])
+        return Selection([], [], [])
     errors, gains = _booster_errors(plain, teacher.answers[chosen], seed)
-    judge = _Judge(errors)
+    judge, sizes = _Judge(errors), [key.size for key in keys]
+    room = max(3, MAX_ENCODED_COLUMNS // teacher.answers.shape[1])
 
-    sizes = [key.size for key in keys]
-    strength = {(place,): judge(codes[:, place]) for place in usable}
-    paired = sorted(usable, key=lambda place: -strength[(place,)])[:MAX_PAIRED_KEYS]
+    @cache
+    def levels(members: Members) -> np.ndarray:
+        return joint_codes(codes, sizes, members)
 
-    def weigh(candidates: set[Members]) -> None:
-        strength.update({members: judge(joint_codes(codes, sizes, members)) for members in sorted(candidates)})
+    def commonness(members: Members) -> np.ndarray:
+        return (2 * np.log2(np.bincount(levels(members)).clip(1))).astype(np.intp)[levels(members)]
 
-    def strongest(size: int, count: int) -> list[Members]:
-        clear = (members for members, z in strength.items() if len(members) == size and z > CLEAR)
-        return sorted(clear, key=lambda members: -strength[members])[:count]
-
-    room = max(4, MAX_ENCODED_COLUMNS // teacher.answers.shape[1])
-    weigh(set(combinations(sorted(paired), 2)))
-    weigh({tuple(sorted({*pair, third})) for pair in strongest(2, 4) for third in paired if third not in pair})
-    always = sorted((place for place in categories if sizes[place] > 5), key=lambda place: -sizes[place])
-    singles = list(dict.fromkeys([*strongest(1, room // 2), *((place,) for place in always[:room])]))
-    encoded = singles + strongest(2, room * 2 // 3) + strongest(3, room // 6)
-    return Selection(encoded, _formulas(numbers[-FORMULA_ROWS:], errors[-FORMULA_ROWS:], gains[: numbers.shape[1]]))
+    strength: dict[int, float] = {place: judge(levels((place,))) for place in usable}
+    by_strength = sorted(usable, key=lambda place: -strength[place])
+    for place in by_strength:
+        if strength[place] > CLEAR and place not in categories:
+            judge.explain(_rank_bins(codes[:, place]))  # any model can follow a number's smooth trend
+    singles: list[Members] = judge.pick([(place,) for place in usable], levels, room // 2)
+    if teacher.answers.shape[1] > MANY_ANSWERS:  # each encoding is then too wide to spend on ordinary numbers
+        by_strength = [place for place in by_strength if place in categories or (place,) in singles]
+    paired = sorted(by_strength[:MAX_PAIRED_KEYS])
+    # A category with many levels has no other way into most views.
+    many = sorted((place for place in categories if sizes[place] > FEW_LEVELS + 1), key=lambda place: -strength[place])
+    singles += [(place,) for place in many[:room] if (place,) not in singles]
+    formulas = _formulas(numbers[-FORMULA_ROWS:], judge.errors.T[-FORMULA_ROWS:], gains[: numbers.shape[1]])
+    candidates: list[Members] = [*combinations(paired, 2)]
+    pairs = judge.pick(candidates, levels, room * 2 // 3)
+    wider = sorted({tuple(sorted({*pair, third})) for pair in pairs[:3] for third in paired if third not in pair})
+    triples = judge.pick(wider, levels, room // 6)
+    counted = judge.pick([pair for pair in candidates if sizes[pair[0]] * sizes[pair[1]] > 500], commonness, MAX_COUNTS)
+    counted += [pair for pair in pairs + triples if pair not in counted and np.prod([sizes[m] for m in pair]) > 500]
+    return Selection(singles + pairs + triples, counted, formulas)
 
 
 def _booster_errors(plain: np.ndarray, answers: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -107,15 +126,35 @@ class _Judge:
         noise = 2 * (self.variance @ self.variance) * (trust**2 @ (counts * (counts - 1.0)))
         return float(agreement / np.sqrt(noise)) if noise else 0.0
 
+    def pick(self, candidates: Sequence[T], codes_of: Callable[[T], np.ndarray], most: int) -> list[T]:
+        """The best, then the best at what that leaves unexplained, and so on: no two say the same thing."""
+        queue = sorted((self(codes_of(candidate)), place) for place, candidate in enumerate(candidates))
+        picked: list[T] = []
+        while queue and queue[-1][0] > CLEAR and len(picked) < most:
+            place = queue.pop()[1]
+            codes = codes_of(candidates[place])
+            z = self(codes)
+            if queue and z < 0.9 * queue[-1][0]:
+                insort(queue, (z, place))
+            elif z > CLEAR:
+                picked.append(candidates[place])
+                self.explain(codes)
+        return picked
+
+    def explain(self, codes: np.ndarray) -> None:
+        others = (np.bincount(codes) - 1 + SMOOTHING)[codes]
+        for error in self.errors:
+            guess = (np.bincount(codes, error)[codes] - error) / others
+            error -= np.clip(guess @ error / (guess @ guess + 1e-12), 0, 1) * guess
+        self.squares = self.errors**2
+
 
 def _formulas(numbers: np.ndarray, errors: np.ndarray, gains: np.ndarray) -> list[Formula]:
-    useful = [int(place) for place in np.argsort(-gains, kind="stable") if len(np.unique(numbers[:500, place])) > 8]
-    judge, best = _Judge(errors), {}
-    for left, right in combinations(useful[:MAX_FORMULA_NUMBERS], 2):
-        options = [(left, operation, right) for operation in OPERATIONS]
-        z, formula = max((judge(_rank_bins(apply_formula(numbers, option))), option) for option in options)
-        best[formula] = z
-    return [formula for formula in sorted(best, key=lambda f: -best[f])[:MAX_FORMULAS] if best[formula] > CLEAR]
+    ranked = (int(place) for place in np.argsort(-gains, kind="stable"))
+    useful = islice((place for place in ranked if len(np.unique(numbers[:500, place])) > 8), MAX_FORMULA_NUMBERS)
+    candidates = [(left, operation, right) for left, right in combinations(useful, 2) for operation in OPERATIONS]
+    numbers = np.asfortranarray(numbers)
+    return _Judge(errors).pick(candidates, lambda formula: _rank_bins(apply_formula(numbers, formula)), MAX_FORMULAS)
 
 
 def _rank_bins(values: np.ndarray, count: int = 16) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-SMOOTHING = 5.0  # rows' worth of the overall mean that is added to every level
+SMOOTHING = 0.5, 8.0  # the least and most rows' worth of the overall mean that is added to every level
+STEPS_PER_DEVIATION = 8
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,30 @@ def encode_levels(codes: np.ndarray, teacher: Teacher) -> list[np.ndarray]:
         return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
 
     mass = sums(teacher.weights)
-    all_mass, usable_mass = mass.sum(axis=1) + SMOOTHING, teacher.without_own_block(mass).ravel()[cells] + SMOOTHING
+    level_mass, usable_mass = mass.sum(axis=1), teacher.without_own_block(mass).ravel()[cells]
     columns = []
     for answer in teacher.answers.T:
         # Centred on one mean: a mean per block would differ between blocks and so hint at their targets.
         prior = np.average(answer, weights=teacher.weights)
         total = sums((answer - prior) * teacher.weights)
-        column = (total.sum(axis=1) / all_mass)[codes]
-        column[teacher.rows] = teacher.without_own_block(total).ravel()[cells] / usable_mass
+        level_total = total.sum(axis=1)
+        smoothing = _smoothing(level_total, level_mass, np.average((answer - prior) ** 2, weights=teacher.weights))
+        column = (level_total / (level_mass + smoothing))[codes]
+        column[teacher.rows] = teacher.without_own_block(total).ravel()[cells] / (usable_mass + smoothing)
         column = (column + prior).astype(np.float32)
-        columns.append(np.log((column + 1e-3) / (1.001 - column)) if teacher.of_classes else column)
+        column = np.log((column + 1e-3) / (1.001 - column)) if teacher.of_classes else column
+        # Coarse values are quicker to bin and to split on, and do not let a tree tell the blocks apart.
+        step = column[teacher.rows[:: max(1, len(teacher.rows) // 10_000)]].std() / STEPS_PER_DEVIATION or 1
+        columns.append(np.round(column / step) * step)
     return columns
+
+
+def _smoothing(totals: np.ndarray, masses: np.ndarray, variance: float) -> float:
+    """The variance within levels over that between them: the more the levels differ, the less they are shrunk."""
+    repeated = masses > 1
+    excess = (totals[repeated] ** 2 / masses[repeated] - variance).sum()
+    between = excess / max(1, (masses[repeated] - 1).sum())
+    return float(np.clip((variance - between) / between, *SMOOTHING)) if between > 0 else SMOOTHING[1]
 
 
 def cross_fit(teacher: Teacher, count: int, learn: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The forms in which a model can ask for the features."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Flag, auto
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ BESIDE_TEXT = 0.1  # a row of TF-IDF has length 1; unscaled columns beside it wo
 CHUNK_ROWS = 100_000
 
 
-class View(Enum):
+class View(Flag):
     PLAIN = auto()  # numbers, category codes, counts and row statistics; blanks stay NaN
     ENCODED = auto()  # PLAIN, with target encodings and formulas in place of many-level codes
     SCALED = auto()  # ENCODED, standardised and one-hot, with no blanks
@@ -25,14 +25,19 @@ class View(Enum):
     SPARSE = auto()  # BINNED, with TF-IDF of free text; a sparse matrix when there is any
     FRAME = auto()  # SCALED, as a DataFrame with names
     RAW = auto()  # the DataFrame as it was read, with the competitor's own features
+    NEIGHBOURS = auto()  # joins another, as in SCALED | NEIGHBOURS: the nearness of each class's training rows
+
+    @property
+    def form(self) -> "View":
+        return self & ~View.NEIGHBOURS or View.ENCODED
 
     @property
     def is_encoded(self) -> bool:
-        return self not in {View.PLAIN, View.RAW}
+        return self.form not in {View.PLAIN, View.RAW}
 
     @property
     def is_scaled(self) -> bool:
-        return self.is_encoded and self is not View.ENCODED
+        return self.is_encoded and self.form is not View.ENCODED
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Table:
     fitted: list[FoldFeatures]
 
     def take(self, rows: np.ndarray) -> Any:
-        if self.view is View.RAW:
+        if self.view.form is View.RAW:
             assert self.data.frame is not None
             added = {name: part.values[rows, n] for part in self.fitted for n, name in enumerate(part.origins)}
             return self.data.frame.iloc[rows].reset_index(drop=True).assign(**added)
@@ -53,7 +58,7 @@ class Table:
             chunk = slice(start, start + CHUNK_ROWS)
             if blocks := [block for block in self._blocks(rows[chunk]) if block.size]:
                 np.concatenate(blocks, axis=1, out=matrix[chunk], casting="unsafe")
-        if self.view is View.FRAME:
+        if self.view.form is View.FRAME:
             return pd.DataFrame(matrix, columns=_numbered_when_repeated(self.origins), copy=False)
         if self.has_text:
             return sparse.hstack([sparse.csr_matrix(matrix * BESIDE_TEXT), self.data.columns.text[rows]], "csr")
@@ -61,12 +66,12 @@ class Table:
 
     @property
     def has_text(self) -> bool:
-        return self.view is View.SPARSE and bool(self.data.featurizer.terms)
+        return self.view.form is View.SPARSE and bool(self.data.featurizer.terms)
 
     @property
     def origins(self) -> list[str]:
         """For each column, the original column or columns that it was made from."""
-        if self.view is View.RAW:
+        if self.view.form is View.RAW:
             return list(self.take(np.arange(0)))
         origins = self._dense_origins() or ["(no feature varies)"]
         for terms in self.data.featurizer.terms if self.has_text else ():
@@ -77,18 +82,19 @@ class Table:
     @property
     def expected_width(self) -> int:
         """Before any fold's encodings have been chosen."""
-        keys = len(self.data.featurizer.keys)
-        return len(self._dense_origins()) + (min(25, 2 * keys) if self.view.is_encoded else 0) or 1
+        encoded = min(20, 2 * len(self.data.featurizer.keys)) if self.view.is_encoded else 0
+        near = 2 * max(3, len(self.data.target.outputs)) if View.NEIGHBOURS in self.view else 0
+        return len(self._dense_origins()) + encoded + near or 1
 
     @property
     def categories(self) -> dict[int, int]:
         """The columns that hold category codes, with their number of levels."""
-        if self.view not in {View.PLAIN, View.ENCODED}:
+        if self.view.form not in {View.PLAIN, View.ENCODED}:
             return {}
         return {column: self.data.featurizer.keys[place].size for column, place in enumerate(self._coded())}
 
     def _coded(self) -> list[int]:
-        most = np.inf if self.view is View.PLAIN else FEW_LEVELS + 1
+        most = np.inf if self.view.form is View.PLAIN else FEW_LEVELS + 1
         keys = enumerate(self.data.featurizer.keys)
         return [place for place, key in keys if key.is_category and key.carries_over and key.size <= most]
 
@@ -100,14 +106,14 @@ class Table:
             if key.carries_over and (key.is_category or self._wants_levels(key.size))
             for code in np.flatnonzero(key.counts[:FEW_LEVELS] >= max(5, self.data.known_count // 2000))
         ][:MAX_ONE_HOT]
-        return [place for place, _ in pairs], [code for _, code in pairs]
+        return [place for place, _ in pairs], [int(code) for _, code in pairs]
 
     def _wants_levels(self, size: int) -> bool:
         return self._has_ramps and 3 < size <= FEW_LEVELS and len(self.data.featurizer.numbers) <= 40
 
     @property
     def _has_ramps(self) -> bool:
-        return self.view in {View.BINNED, View.SPARSE}
+        return self.view.form in {View.BINNED, View.SPARSE}
 
     def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
         data = self.data
