@@ -27,7 +27,7 @@ class Booster(Model):
 
     @property
     def patience(self) -> float:
-        return float(self.parameters.get("early_stopping_rounds") or 8 + 2 / self.rate)
+        return float(self.parameters.get("early_stopping_rounds") or 6 + 1.6 / self.rate)
 
     @property
     def max_rounds(self) -> int:
@@ -43,8 +43,10 @@ class Booster(Model):
         return self.objectives[int(lesson.classes > 2) if lesson.classes else 2 + (lesson.loss is Loss.ABSOLUTE)]
 
     def expected_rounds(self, size: Size) -> float:
-        """More rows support more rounds."""
-        return min(self.max_rounds, self.patience + 0.45 * size.rows ** (1 / 3) / self.rate)
+        """More rows support more rounds, and so do small trees and features that leave more to be learned."""
+        leaves = self.parameters.get("num_leaves") or 2 ** (self.parameters.get("max_depth") or 5)
+        distance = (5 + 0.25 * size.rows ** (1 / 3)) * (32 / leaves) ** 0.7 * (1 if self.view.is_encoded else 1.4)
+        return float(min(self.max_rounds, self.patience + distance / self.rate))
 
     def with_effort(self, effort: float) -> Self:
         rate = min(max(self.rate / effort, min(self.rate, 0.008)), max(self.rate, self.fastest_rate))
@@ -62,7 +64,7 @@ class LightGBM(Booster):
 
         objective, metric = self.objective(lesson)
         parameters = {"objective": objective, "seed": lesson.seed, "verbosity": -1, "bagging_freq": 1}
-        parameters |= {"deterministic": True, "force_col_wise": True, "bin_construct_sample_cnt": 50_000}
+        parameters |= {"deterministic": True, "force_col_wise": True, "bin_construct_sample_cnt": 30_000}
         parameters |= _under_main_names(self.library_parameters())
         parameters |= {"metric": metric, "num_threads": lesson.threads, "num_class": _columns(lesson)}
         categories = [column for column, levels in lesson.categories.items() if 3 < levels <= FEW_LEVELS]
@@ -82,9 +84,9 @@ class LightGBM(Booster):
     def seconds(self, size: Size) -> float:
         leaves = self.parameters.get("num_leaves", 31)
         columns = size.columns * self.parameters.get("feature_fraction", 1)
-        per_tree = 1e-9 * (size.rows * (35 + 0.55 * columns * np.log2(leaves)) + 12 * size.asked * np.log2(leaves))
+        per_tree = 1e-9 * (size.rows * (35 + 0.9 * columns * np.log2(leaves)) + 9 * size.asked * np.log2(leaves))
         per_tree += 1e-6 * leaves * (6 + 1.2 * columns)
-        return float(4e-8 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_tree)
+        return float(5e-8 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_tree)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -163,7 +165,7 @@ class XGBoost(Booster):
     def seconds(self, size: Size) -> float:
         depth = self.parameters.get("max_depth", 6) or 8
         columns = size.columns * self.parameters.get("colsample_bytree", 1)
-        per_tree = 1e-9 * (size.rows * (40 + 0.4 * size.columns * depth) + 4 * size.asked * depth)
+        per_tree = 1e-9 * (size.rows * (50 + 0.5 * size.columns * depth) + 4 * size.asked * depth)
         per_tree += 1e-6 * min(2**depth, size.rows / 100) * (4 + 2 * columns)
         return float(1e-7 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_tree)
 
@@ -233,7 +235,8 @@ class CatBoost(Booster):
 
     def seconds(self, size: Size) -> float:
         depth, columns = self.parameters.get("depth", 6), size.columns * self.parameters.get("rsm", 1)
-        per_round = 1e-9 * size.rows * (60 + 0.5 * columns * depth) + 1.2e-6 * 2**depth * columns
+        per_round = 1e-9 * size.rows * (90 + 1.5 * columns * depth) / size.outputs**0.4
+        per_round += 2**depth * columns * (4e-7 if size.outputs == 1 else 1.5e-6)
         return float(0.1 + 6e-8 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_round)
 
     def space(self, trial: Any) -> dict[str, Any]:

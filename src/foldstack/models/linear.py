@@ -28,7 +28,7 @@ class Linear(Model):
     def fit(self, lesson: Lesson) -> Fitted:
         fitted = _LinearFit([], lesson.classes)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*converge")  # the next value on the path carries on
+            warnings.filterwarnings("ignore", message=".*(converge|ill-conditioned)")  # the next value on the path carries on
             for coefficients in self._path(lesson):
                 fitted.path.append(coefficients)
                 if lesson.enough(lesson.watched_loss(fitted.predict), patience=1):

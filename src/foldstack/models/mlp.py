@@ -33,10 +33,12 @@ class MLP(Model):
         batch_size: int = 256,
         learning_rate: float = 0.003,
         dropout: float = 0.15,
+        input_dropout: float = 0.0,
         weight_decay: float = 0.05,
     ) -> None:
         shape = {"hidden": tuple(hidden), "epochs": epochs, "batch_size": batch_size}
-        super().__init__(view, **shape, learning_rate=learning_rate, dropout=dropout, weight_decay=weight_decay)
+        restraint = {"dropout": dropout, "input_dropout": input_dropout, "weight_decay": weight_decay}
+        super().__init__(view, **shape, learning_rate=learning_rate, **restraint)
 
     def fit(self, lesson: Lesson) -> Fitted:
         x, rng = lesson.train.x, np.random.default_rng(lesson.seed)
@@ -45,7 +47,7 @@ class MLP(Model):
         goal = (y == np.arange(lesson.classes) if lesson.classes > 2 else (y - centre) / spread).astype(np.float32)
         batch_size, updates = self._schedule(len(x))
         sizes = (x.shape[1], *self.parameters["hidden"], goal.shape[1])
-        trainer = _Trainer(sizes, self.parameters["dropout"], batch_size, rng)
+        trainer = _Trainer(sizes, self.parameters["input_dropout"], self.parameters["dropout"], batch_size, rng)
         if lesson.classes:
             shares = goal.mean(axis=0).clip(1e-4, 1 - 1e-4)
             trainer.layers[-1][1][:] = np.log(shares if lesson.classes > 2 else shares / (1 - shares))
@@ -87,8 +89,8 @@ class MLP(Model):
         sizes = (size.columns, *self.parameters["hidden"], size.outputs)
         weights = sum(left * right for left, right in pairwise(sizes))
         batch_size, updates = self._schedule(size.rows)
-        per_row = 9e-11 * weights + 2.5e-9 * sum(sizes)
-        per_update = 1e-4 + 2.5e-9 * weights + batch_size * per_row
+        per_row = 8e-11 * weights + 2e-9 * sum(sizes)
+        per_update = 8e-5 + 2e-9 * weights + batch_size * per_row
         return float(updates * per_update + (size.rows + size.asked) * per_row + 2e-8 * size.rows * size.columns)
 
     def with_effort(self, effort: float) -> Self:
@@ -104,7 +106,8 @@ class MLP(Model):
             "hidden": (width, *[width // 2] * trial.suggest_int("more_layers", 1, 2)),
             "learning_rate": trial.suggest_float("learning_rate", 0.001, 0.008, log=True),
             "dropout": trial.suggest_float("dropout", 0.0, 0.4, step=0.05),
-            "weight_decay": trial.suggest_float("weight_decay", 0.01, 1.0, log=True),
+            "input_dropout": trial.suggest_float("input_dropout", 0.0, 0.15, step=0.05),
+            "weight_decay": trial.suggest_float("weight_decay", 0.05, 2.0, log=True),
         }
 
 
@@ -119,30 +122,35 @@ def _layers(flat: np.ndarray, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, 
 
 
 class _Trainer:
-    def __init__(self, sizes: tuple[int, ...], dropout: float, batch_size: int, rng: np.random.Generator) -> None:
+    def __init__(self, sizes: tuple[int, ...], input_dropout: float, dropout: float, batch_size: int, rng: np.random.Generator) -> None:
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
         self.weights, self.gradient, self.momentum, self.energy, self.scratch = np.zeros((5, count), np.float32)
         self.layers, self.gradients = _layers(self.weights, sizes), _layers(self.gradient, sizes)
         for matrix, _ in self.layers:
             matrix[:] = rng.uniform(-1, 1, matrix.shape) / np.sqrt(len(matrix))
         # Cutting masks from one random strip is far cheaper than drawing new ones.
-        self.strip = ((rng.random(2 * batch_size * max(sizes[1:])) >= dropout) / (1 - dropout)).astype(np.float32)
+        chance = rng.random(2 * batch_size * max(sizes), np.float32)
+        self.strips = [(chance >= rate) / np.float32(1 - rate) for rate in (input_dropout, dropout)]
         self.rng = rng
         self.inputs: list[np.ndarray] = []
         self.gates: list[np.ndarray] = []
 
     def forward(self, x: np.ndarray) -> np.ndarray:
+        x *= self._mask(0, x)
         self.inputs, self.gates = [x], []
         for matrix, bias in self.layers[:-1]:
             x = x @ matrix
             x += bias
-            start = self.rng.integers(len(self.strip) - x.size)
             gate = (x > 0).astype(np.float32)
-            gate *= self.strip[start : start + x.size].reshape(x.shape)
+            gate *= self._mask(1, x)
             x *= gate
             self.inputs.append(x)
             self.gates.append(gate)
         return np.asarray(x @ self.layers[-1][0] + self.layers[-1][1])
+
+    def _mask(self, strip: int, like: np.ndarray) -> np.ndarray:
+        start = self.rng.integers(len(self.strips[strip]) - like.size)
+        return np.asarray(self.strips[strip][start : start + like.size].reshape(like.shape))
 
     def backward(self, error: np.ndarray) -> None:
         ones = np.ones(len(error), np.float32)

@@ -29,6 +29,7 @@ class Size:
     columns: int
     outputs: int  # classes, or 1
     terms: int = 0  # TF-IDF entries per row
+    shared_seconds: float = 0  # for costly features, paid once by all the models that use them
     text_bytes: float = 0  # of free text per row, for a model that reads the raw columns
     on_gpu: bool = False
 
@@ -138,7 +139,7 @@ class Model:
         return twin
 
     def describe(self) -> dict[str, Any]:
-        return {"view": self.view.name.lower(), **self.parameters}
+        return {"view": str(self.view.name).lower(), **self.parameters}
 
 
 def require_at_most(count: float, limit: float, what: str) -> None:

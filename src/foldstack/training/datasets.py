@@ -68,7 +68,7 @@ class Datasets:
     def key(self, recipe: Recipe) -> str:
         own = recipe.features and (self.sources.of(recipe.script) if recipe.script else pack(recipe.features).hex())
         shared = self.competition.key, self.folds.key, self.competition.settings.seed, self.sources.of(None)
-        return digest(shared, self._library, own, recipe.drop, self.parents(recipe), recipe.model.view is View.RAW)
+        return digest(shared, self._library, own, recipe.drop, self.parents(recipe), View.RAW in recipe.model.view)
 
     def get(self, recipe: Recipe) -> Dataset:
         key = self.key(recipe)
@@ -99,7 +99,7 @@ class Datasets:
         competition = self.competition
         frame = own_frame(competition, competition.test, competition.test_ids, self.functions(recipe), recipe.drop)
         parents = Parents.of(self._parent_columns(recipe, len(frame))) if recipe.stack_on else None
-        keep_frame = recipe.model.view is View.RAW
+        keep_frame = View.RAW in recipe.model.view
         data = build_dataset(key, competition, self.folds, frame, keep_frame, self._shared.get("add_target_features"))
         return replace(data, parents=parents)
 

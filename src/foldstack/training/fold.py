@@ -16,6 +16,7 @@ from foldstack.core.packing import pack, unpack
 from foldstack.features.dataset import Cut, Dataset
 from foldstack.features.fold_features import JOINED, FoldFeatures, encoded_features, own_target_features
 from foldstack.features.parents import StandIns
+from foldstack.features.neighbours import neighbour_features
 from foldstack.features.selection import Selection
 from foldstack.features.views import Table, View
 from foldstack.models.protocol import Batch, Fitted, Lesson, Model
@@ -101,7 +102,7 @@ def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
             heads.append(fit_head(model, lesson, columns, data.target.task is Task.MULTICLASS))
             lessons.append(lesson)
         del train, watch
-        kept = FoldModel(order.cut, model.view, next((part.selection for part in table.fitted), None), heads)
+        kept = FoldModel(order.cut, model.view, next((part.selection for part in table.fitted if part.selection), None), heads)
         result = FoldResult(
             kept=b"",
             curves=[lesson.curve for lesson in lessons],
@@ -130,6 +131,8 @@ def fold_table(context: Context, data: Dataset, cut: Cut, view: View, selection:
     key, fitted = f"{data.key}-{digest(cut, selection)}", []
     if view.is_encoded:
         fitted.append(context.remember(f"{key}-encoded", lambda: encoded_features(data, cut, selection)))
+    if View.NEIGHBOURS in view:
+        fitted.append(context.remember(f"{key}-near", lambda: neighbour_features(data, cut, context.remember)))
     if data.target_features:
         fitted.append(context.remember(f"{key}-own", lambda: own_target_features(data, cut)))
     if data.parents:

@@ -84,4 +84,4 @@ class _Draw:
         return round(self.suggest_float(name, low, high, step, log))
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        return choices[self.rng.integers(len(choices))]
+        return choices[int(self.rng.integers(len(choices)))]

@@ -184,8 +184,6 @@ class Planner:
 
     def _start(self, line: Line, model: Model, row_share: float, seconds: float, left: float) -> Task | None:
         recipe, guess = line.variant(model, row_share), line.guess(model, row_share)
-        if line.started and not recipe.variant.parameters and line.recipe.name not in line.results + self._names():
-            recipe = line.recipe  # the script as written comes before its other seeds
         started = _Started(line, guess, time.monotonic())
         waves = math.ceil(line.fits * self.trainer.threads / self.scheduler.pool.cores)
         per_fit = min(seconds / line.fits, 0.85 * left / waves)
@@ -206,9 +204,6 @@ class Planner:
         left = self._deadline() - time.monotonic()
         fair = left * min(1, self.scheduler.pool.cores / line.fits)
         return 3 + (0.8 * fair if len(self.lines) == 1 else max(1.5 * per_fit, 0.4 * fair))
-
-    def _names(self) -> list[str]:
-        return [task.name for task in self.scheduler.tasks]
 
     def _finished(self, started: _Started, name: str, outcome: Any) -> None:
         line = started.line

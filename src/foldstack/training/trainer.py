@@ -21,7 +21,8 @@ from foldstack.core.errors import InputError, Unsuited
 from foldstack.core.files import digest
 from foldstack.core.packing import pack
 from foldstack.features.dataset import Dataset
-from foldstack.features.views import Table
+from foldstack.features.neighbours import check_neighbours, neighbour_seconds
+from foldstack.features.views import Table, View
 from foldstack.models.protocol import Size
 from foldstack.store.results import find_or_restore
 from foldstack.training.cv import Outcome, Terms, cross_validate
@@ -157,6 +158,9 @@ class Trainer:
             terms = data.columns.text.nnz // data.known_count if table.has_text else 0
             size = Size(rows, held_out + len(data.asked), table.expected_width, outputs, terms)
             size = replace(size, text_bytes=_text_bytes(data), on_gpu=self.where.device != "cpu")
+            if View.NEIGHBOURS in recipe.model.view:
+                check_neighbours(data)
+                size = replace(size, shared_seconds=neighbour_seconds(data))
             recipe.model.check(size)
             if self._scheduler and recipe.model.memory(size) > 2 * self._scheduler.pool.memory:
                 raise Unsuited(f"one fold needs about {recipe.model.memory(size) / 1e9:.0f} GB of memory")
