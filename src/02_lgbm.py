@@ -6,10 +6,11 @@ from foldstack.models import LightGBM
 model = LightGBM(
     learning_rate=0.05,
     num_leaves=32,
+    max_depth=7,
     min_data_in_leaf=20,
     feature_fraction=0.35,
-    bagging_fraction=0.9,
-    lambda_l2=3.0,
+    lambda_l2=5.0,
+    path_smooth=20,
 )
 
 if __name__ == "__main__":

@@ -4,12 +4,12 @@ from foldstack import train
 from foldstack.models import MLP
 
 model = MLP(
-    hidden=(256, 128),
-    epochs=16,
+    hidden=(128, 128),
+    epochs=12,
     batch_size=256,
-    learning_rate=0.003,
-    dropout=0.15,
-    weight_decay=0.05,
+    learning_rate=0.005,
+    dropout=0.1,
+    weight_decay=0.5,
 )
 
 if __name__ == "__main__":

@@ -5,11 +5,12 @@ from foldstack.models import LightGBM, View
 
 model = LightGBM(
     view=View.PLAIN,
-    learning_rate=0.05,
+    learning_rate=0.06,
     num_leaves=16,
     min_data_in_leaf=10,
     feature_fraction=0.4,
     bagging_fraction=0.8,
+    path_smooth=5,
     lambda_l2=1.0,
     max_bin=1023,
 )

@@ -4,7 +4,7 @@ from foldstack import train
 from foldstack.models import MLP, View
 
 model = MLP(
-    view=View.SCALED | View.NEIGHBOURS,
+    view=View.BINNED | View.NEIGHBOURS,
     hidden=(256, 128),
     epochs=14,
     batch_size=512,

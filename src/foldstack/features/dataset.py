@@ -17,7 +17,7 @@ from foldstack.scoring.metrics import Metric
 from foldstack.scoring.target import Target
 
 ALL_ROWS = -1
-MAX_RAMPS = 160
+MAX_RAMPS = 280
 TargetFeatures = Callable[[pd.DataFrame, pd.Series | pd.DataFrame, pd.DataFrame], pd.DataFrame]
 
 
@@ -115,13 +115,19 @@ def build_dataset(
         featurizer=featurizer,
         columns=columns,
         scaler=Scaler.fit(np.hstack([sample, sample_of(columns.summaries)])),
-        ramps=Ramps.fit(sample, min(12, MAX_RAMPS // max(1, sample.shape[1]))),
+        ramps=Ramps.fit(sample, _ramps_per_column(len(y), sample.shape[1])),
         with_blanks=np.flatnonzero(np.isnan(sample).mean(axis=0) > 0.002),
         known_count=len(frame),
         asked=range(len(y), len(frame)),
         frame=frame if keep_frame or target_features else None,
         target_features=target_features,
     )
+
+
+def _ramps_per_column(rows: int, columns: int) -> int:
+    """More rows can support finer steps. Two or three would only cost time."""
+    count = min(int(np.clip(rows**0.5 / 8, 6, 26)), MAX_RAMPS // max(1, columns))
+    return count if count > 3 else 0
 
 
 def _labels(competition: Competition) -> tuple[np.ndarray, np.ndarray | None]:

@@ -43,6 +43,10 @@ class Terms:
     buckets: np.ndarray | None = None
     rarity: np.ndarray | None = None
 
+    @property
+    def width(self) -> int:
+        return 0 if self.buckets is None else len(self.buckets)
+
     def transform(self, frame: pd.DataFrame) -> sparse.csr_matrix:
         """The first call fits the vocabulary."""
         counts = self._count(frame[self.column])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from scipy import sparse
 from foldstack.features.columns import FEW_LEVELS
 from foldstack.features.dataset import Dataset
 from foldstack.features.fold_features import FoldFeatures
+from foldstack.features.one_hot import one_hot, one_hot_members
 
 MAX_ONE_HOT = 400
-BESIDE_TEXT = 0.1  # a row of TF-IDF has length 1; unscaled columns beside it would be barely regularised
+BESIDE_SPARSE = 0.1  # a sparse row has length 1; unscaled columns beside it would be barely regularised
 CHUNK_ROWS = 100_000
 
 
@@ -23,6 +25,7 @@ class View(Flag):
     SCALED = auto()  # ENCODED, standardised and one-hot, with no blanks
     BINNED = auto()  # SCALED, with each number also as ramps between its quantiles
     SPARSE = auto()  # BINNED, with TF-IDF of free text; a sparse matrix when there is any
+    ONE_HOT = auto()  # a sparse matrix: scaled numbers, a column per level that repeats, and TF-IDF; no encodings
     FRAME = auto()  # SCALED, as a DataFrame with names
     RAW = auto()  # the DataFrame as it was read, with the competitor's own features
     NEIGHBOURS = auto()  # joins another, as in SCALED | NEIGHBOURS: the nearness of each class's training rows
@@ -33,11 +36,11 @@ class View(Flag):
 
     @property
     def is_encoded(self) -> bool:
-        return self.form not in {View.PLAIN, View.RAW}
+        return self.form not in {View.PLAIN, View.ONE_HOT, View.RAW}
 
     @property
     def is_scaled(self) -> bool:
-        return self.is_encoded and self.form is not View.ENCODED
+        return self.form not in {View.PLAIN, View.ENCODED, View.RAW}
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,27 @@ class Table:
                 np.concatenate(blocks, axis=1, out=matrix[chunk], casting="unsafe")
         if self.view.form is View.FRAME:
             return pd.DataFrame(matrix, columns=_numbered_when_repeated(self.origins), copy=False)
-        if self.has_text:
-            return sparse.hstack([sparse.csr_matrix(matrix * BESIDE_TEXT), self.data.columns.text[rows]], "csr")
+        if parts := [part[rows] for part, _ in self._sparse_parts]:
+            return sparse.hstack([sparse.csr_matrix(matrix * BESIDE_SPARSE), *parts], "csr")
         return matrix
 
     @property
     def has_text(self) -> bool:
-        return self.view.form is View.SPARSE and bool(self.data.featurizer.terms)
+        return self.view.form in {View.SPARSE, View.ONE_HOT} and bool(self.data.featurizer.terms)
+
+    @property
+    def sparse_entries(self) -> int:
+        """In a typical row."""
+        terms = self.data.columns.text.nnz // self.data.known_count if self.has_text else 0
+        return terms + (len(one_hot_members(self.data)) if self.view.form is View.ONE_HOT else 0)
+
+    @cached_property
+    def _sparse_parts(self) -> list[tuple[sparse.csr_matrix, list[str]]]:
+        parts = [one_hot(self.data)] if self.view.form is View.ONE_HOT else []
+        if self.has_text:
+            origins = [terms.column for terms in self.data.featurizer.terms for _ in range(terms.width)]
+            parts.append((self.data.columns.text, origins))
+        return parts
 
     @property
     def origins(self) -> list[str]:
@@ -74,10 +91,7 @@ class Table:
         if self.view.form is View.RAW:
             return list(self.take(np.arange(0)))
         origins = self._dense_origins() or ["(no feature varies)"]
-        for terms in self.data.featurizer.terms if self.has_text else ():
-            assert terms.buckets is not None
-            origins += [terms.column] * len(terms.buckets)
-        return origins
+        return origins + [origin for _, names in self._sparse_parts for origin in names]
 
     @property
     def expected_width(self) -> int:
@@ -103,7 +117,9 @@ class Table:
         pairs = [
             (place, code)
             for place, key in enumerate(self.data.featurizer.keys)
-            if key.carries_over and (key.is_category or self._wants_levels(key.size))
+            if key.carries_over
+            and self.view.form is not View.ONE_HOT
+            and (key.is_category or self._wants_levels(key.size))
             for code in np.flatnonzero(key.counts[:FEW_LEVELS] >= max(5, self.data.known_count // 2000))
         ][:MAX_ONE_HOT]
         return [place for place, _ in pairs], [int(code) for _, code in pairs]

@@ -95,6 +95,7 @@ class LightGBM(Booster):
             "feature_fraction": trial.suggest_float("feature_fraction", 0.15, 0.8, step=0.05),
             "bagging_fraction": trial.suggest_float("bagging_fraction", 0.6, 1.0, step=0.05),
             "lambda_l2": trial.suggest_float("lambda_l2", 0.1, 30, log=True),
+            "path_smooth": trial.suggest_float("path_smooth", 1, 100, log=True),
             "extra_trees": trial.suggest_categorical("extra_trees", [False, True]),
         }
 

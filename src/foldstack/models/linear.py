@@ -13,8 +13,8 @@ from foldstack.models.links import chances
 from foldstack.models.protocol import Fitted, Lesson, Model, Size
 
 Coefficients = tuple[np.ndarray, np.ndarray]  # (outputs, columns) and (outputs,)
-# A row of TF-IDF is about ten times shorter than a standardised one, so it needs a larger C.
-TEXT_C_FACTOR = 30
+# A sparse row is about ten times shorter than a standardised one, so it needs a larger C.
+SPARSE_C_FACTOR = 30
 
 
 class Linear(Model):
@@ -28,7 +28,9 @@ class Linear(Model):
     def fit(self, lesson: Lesson) -> Fitted:
         fitted = _LinearFit([], lesson.classes)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*(converge|ill-conditioned)")  # the next value on the path carries on
+            warnings.filterwarnings(
+                "ignore", message=".*(converge|ill-conditioned)"
+            )  # the next value on the path carries on
             for coefficients in self._path(lesson):
                 fitted.path.append(coefficients)
                 if lesson.enough(lesson.watched_loss(fitted.predict), patience=1):
@@ -44,7 +46,7 @@ class Linear(Model):
         x, y, weights = lesson.train.x, lesson.train.y, lesson.train.weights
         others = {name: value for name, value in self.parameters.items() if name != "C"}
         warm = LogisticRegression(**{"warm_start": True, "max_iter": 40, "tol": 3e-4} | others)
-        for c in np.sort(np.atleast_1d(self.parameters.get("C", 1.0))) * (TEXT_C_FACTOR if sparse.issparse(x) else 1):
+        for c in np.sort(np.atleast_1d(self.parameters.get("C", 1.0))) * (SPARSE_C_FACTOR if sparse.issparse(x) else 1):
             if not lesson.classes:
                 fits = [Ridge(**{"alpha": 1 / c} | others).fit(x, y, weights)]
             elif sparse.issparse(x):  # with more columns than rows, the dual problem is much the quicker
@@ -59,7 +61,9 @@ class Linear(Model):
             yield np.vstack([fit.coef_ for fit in fits]).astype(np.float32), np.hstack([fit.intercept_ for fit in fits])
 
     def seconds(self, size: Size) -> float:
-        return 0.05 + size.rows * (7e-8 * size.columns * size.outputs**0.5 + 2e-7 * size.terms * size.outputs)
+        if size.terms:
+            return 0.05 + 2e-7 * size.rows * (size.terms + size.columns / 3 + 20) * size.outputs
+        return 0.02 + 1.2e-7 * size.rows * size.columns * size.outputs**0.5
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {"C": trial.suggest_float("C", 1e-3, 10, log=True)}

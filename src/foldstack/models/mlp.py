@@ -19,7 +19,7 @@ AVERAGE_EVERY = 4
 class MLP(Model):
     """ReLU layers with dropout, AdamW on a one-cycle schedule, and a moving average of the weights."""
 
-    view = View.SCALED
+    view = View.BINNED
     library = "numpy"
     fits_targets_together = True
     learns_in_steps = True
@@ -122,7 +122,9 @@ def _layers(flat: np.ndarray, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, 
 
 
 class _Trainer:
-    def __init__(self, sizes: tuple[int, ...], input_dropout: float, dropout: float, batch_size: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, sizes: tuple[int, ...], input_dropout: float, dropout: float, batch_size: int, rng: np.random.Generator
+    ) -> None:
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
         self.weights, self.gradient, self.momentum, self.energy, self.scratch = np.zeros((5, count), np.float32)
         self.layers, self.gradients = _layers(self.weights, sizes), _layers(self.gradient, sizes)

@@ -28,7 +28,8 @@ class Size:
     asked: int  # rows to predict
     columns: int
     outputs: int  # classes, or 1
-    terms: int = 0  # TF-IDF entries per row
+    terms: int = 0  # entries per row in the sparse columns
+    has_text: bool = False
     shared_seconds: float = 0  # for costly features, paid once by all the models that use them
     text_bytes: float = 0  # of free text per row, for a model that reads the raw columns
     on_gpu: bool = False

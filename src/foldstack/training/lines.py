@@ -29,6 +29,15 @@ class Line:
         return type(self.recipe.model).__name__
 
     @property
+    def aptness(self) -> float:
+        """How much more than usual its features promise on this kind of data."""
+        if self.size.has_text:
+            return 5
+        if self.size.shared_seconds:
+            return 2.5 if self.size.outputs > 3 and self.size.columns > 50 else 0.3
+        return 1
+
+    @property
     def has_more(self) -> bool:
         model = self.recipe.model
         return not self.closed and (not self.started or model.varies_with_seed or self._settings() != {})

@@ -29,7 +29,6 @@ from foldstack.training.trainer import Trainer
 
 TOTAL_PROMISE = 45  # about what the shipped scripts add up to, which puts promise on the scale of blend weights
 REPEAT_DISCOUNT = 0.6  # for each earlier script of the same family
-TEXT_BONUS = 8
 FOLLOW_UP = 0.6
 OVERRUN = 1.6  # a fit is stopped at this multiple of its share
 PATIENCE, SMALL_GAIN = 12, 1e-4  # it stops once this many models have together gained less than this share
@@ -41,6 +40,7 @@ class _Started:
     line: Line
     guess: float
     at: float
+    shared: float = 0
     task: Task | None = None
     seconds: float | None = None  # measured, for all folds
 
@@ -125,8 +125,8 @@ class Planner:
         tried = {line.family for line in self.lines.values() if line.results}
         values, earlier = {}, Counter[str]()
         for name, line in self.lines.items():
-            promise = line.recipe.model.promise * (TEXT_BONUS if line.size.terms else 1) / TOTAL_PROMISE
-            if line.recipe.is_shipped:
+            promise = line.recipe.model.promise * line.aptness / TOTAL_PROMISE
+            if line.recipe.is_shipped and line.aptness == 1:
                 promise *= REPEAT_DISCOUNT ** earlier[line.family]
                 earlier[line.family] += 1
             if not line.started:
@@ -151,22 +151,27 @@ class Planner:
         affordable = [option for option in menus[name] if option[0] <= shares[name] * 1.15] or menus[name][:1]
         cost, model = affordable[-1]
         seconds = min(OVERRUN * max(cost, shares[name], capacity * values[name] / sum(values.values())), capacity)
+        seconds -= self._shared(self.lines[name])
         return self._start(self.lines[name], model, 1.0, seconds, left) or self._next_task()
 
     def _menu(self, line: Line, left: float) -> list[tuple[float, Model]]:
         """What the line could train next, by cost, as far as each fold can end in time."""
         correction = self._correction(line)
-        costs = {line.guess(model) * correction: model for model in line.options().values()}
+        costs = {line.guess(model) * correction + self._shared(line): model for model in line.options().values()}
         waves = math.ceil(line.fits * self.trainer.threads / self.scheduler.pool.cores)
         speed = self.trainer.threads**0.6 if line.recipe.model.is_booster else 1
         return [(cost, costs[cost]) for cost in sorted(costs) if cost / line.fits / speed * waves < 0.9 * left]
+
+    def _shared(self, line: Line) -> float:
+        is_paid = any(other.started and other.size.shared_seconds for other in self.lines.values())
+        return 0 if is_paid else line.size.shared_seconds
 
     def _bid(self, line: Line, value: float, menu: list[tuple[float, Model]]) -> Bid:
         """Only a family's first model is worth running with much less effort than its script asks for."""
         full = line.guess(line.recipe.model) * self._correction(line)
         kin = [other for other in self.lines.values() if other.family == line.family]
-        is_first = line is kin[0] and not line.started
-        least = 0 if is_first else 0.7 * full * line.top_effort if line.started else 0.4 * full
+        is_first = line is max(kin, key=lambda other: other.aptness) and not line.started
+        least = self._shared(line) + full * (0 if is_first else 0.7 * line.top_effort if line.started else 0.4)
         return Bid(value, min(max(menu[0][0], least), max(least, menu[-1][0])), max(least, menu[-1][0]))
 
     def _last_resort(self, values: dict[str, float], capacity: float) -> Task | None:
@@ -184,7 +189,7 @@ class Planner:
 
     def _start(self, line: Line, model: Model, row_share: float, seconds: float, left: float) -> Task | None:
         recipe, guess = line.variant(model, row_share), line.guess(model, row_share)
-        started = _Started(line, guess, time.monotonic())
+        started = _Started(line, guess, time.monotonic(), self._shared(line))
         waves = math.ceil(line.fits * self.trainer.threads / self.scheduler.pool.cores)
         per_fit = min(seconds / line.fits, 0.85 * left / waves)
         task = self.trainer.task(recipe, per_fit, partial(self._finished, started))
@@ -203,7 +208,7 @@ class Planner:
             return math.inf
         left = self._deadline() - time.monotonic()
         fair = left * min(1, self.scheduler.pool.cores / line.fits)
-        return 3 + (0.8 * fair if len(self.lines) == 1 else max(1.5 * per_fit, 0.4 * fair))
+        return 3 + line.size.shared_seconds + (0.8 * fair if len(self.lines) == 1 else max(1.5 * per_fit, 0.4 * fair))
 
     def _finished(self, started: _Started, name: str, outcome: Any) -> None:
         line = started.line
@@ -252,4 +257,5 @@ class Planner:
                     max(0.1 * per_job, per_job - now + self.scheduler.running.get(job, now)) for job in unfinished
                 )
                 total += 0 if finishing else 0.12 * cost
+                total += max(0, started.shared - (now - started.at) * self.scheduler.pool.cores)
         return total

@@ -155,8 +155,9 @@ class Trainer:
             rows = int((len(data.y) - held_out) * recipe.variant.row_share)
             table = Table(data, recipe.model.view, [])
             outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
-            terms = data.columns.text.nnz // data.known_count if table.has_text else 0
-            size = Size(rows, held_out + len(data.asked), table.expected_width, outputs, terms)
+            size = Size(
+                rows, held_out + len(data.asked), table.expected_width, outputs, table.sparse_entries, table.has_text
+            )
             size = replace(size, text_bytes=_text_bytes(data), on_gpu=self.where.device != "cpu")
             if View.NEIGHBOURS in recipe.model.view:
                 check_neighbours(data)
