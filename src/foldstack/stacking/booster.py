@@ -11,15 +11,15 @@ from foldstack.stacking.linear import Linear
 from foldstack.stacking.losses import SmoothLoss
 
 MOST_MODELS = 10
-ROUNDS = 60
+ROUNDS = 30
 PARAMETERS = {
-    "learning_rate": 0.08,
-    "num_leaves": 12,
+    "learning_rate": 0.15,
+    "num_leaves": 10,
     "min_data_in_leaf": 100,
     "lambda_l2": 100.0,
-    "feature_fraction": 0.6,
+    "feature_fraction": 0.5,
     "max_bin": 63,
-    "bin_construct_sample_cnt": 20_000,
+    "bin_construct_sample_cnt": 5000,
     "num_threads": 1,
     "force_col_wise": True,
     "feature_pre_filter": False,

@@ -5,33 +5,38 @@ import numpy as np
 from foldstack.stacking.batches import Fold
 from foldstack.stacking.losses import Softmax
 
-FEWEST_ROWS = 600
-ROWS_PER_MODEL = 25
+FEWEST_ROWS = 400
+ROWS_PER_MODEL = 10
 
 
-def hessian(fold: Fold, leaders: np.ndarray, values: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+def hessian(
+    fold: Fold, bent: np.ndarray, leaders: np.ndarray, values: np.ndarray, curvatures: np.ndarray
+) -> np.ndarray:
     """In the order of Linear.vector. It is float64, because near-duplicate models differ in the last digits."""
-    outputs, models, _ = fold.values.shape
+    outputs, models = len(values), fold.values.shape[1] + len(bent)
     importance = curvatures.sum(axis=0) * fold.weights * fold.leverage
     rows, repeats = _important_rows(importance, FEWEST_ROWS + ROWS_PER_MODEL * models)
     competing = isinstance(fold.scale.loss, Softmax)
-    roots = np.sqrt((values if competing else curvatures)[:, rows] * (fold.weights[rows] * repeats))[:, None]
-    shared = fold.signals.take(rows, axis=2) * roots
-    own = np.concatenate([shared[:, leaders], roots], axis=1)
+    columns = np.ones((outputs, models + 1, len(rows)))  # the signals, the bent probabilities and the intercept
+    columns[:, : models - len(bent)] = fold.signals.take(rows, axis=2)
+    for place, model in enumerate(bent, start=models - len(bent)):
+        columns[:, place] = fold.values[:, model].take(rows, axis=1)
+    chances = values.take(rows, axis=1).astype(float)
+    columns *= np.sqrt((chances if competing else curvatures.take(rows, axis=1)) * fold.weights[rows] * repeats)[
+        :, None
+    ]
+    grams, own = columns @ columns.swapaxes(1, 2), np.append(leaders, models)
 
-    size = models + outputs * own.shape[1]
+    size = models + outputs * len(own)
     matrix = np.zeros((size, size))
     places = np.arange(models, size).reshape(outputs, -1)
-    matrix[:models, :models] = (shared @ shared.swapaxes(1, 2)).sum(axis=0)
-    matrix[models:, :models] = (own @ shared.swapaxes(1, 2)).reshape(-1, models)
+    matrix[:models, :models] = grams[:, :-1, :-1].sum(axis=0)
+    matrix[models:, :models] = grams[:, own, :-1].reshape(-1, models)
     matrix[:models, models:] = matrix[models:, :models].T
-    matrix[places[:, :, None], places[:, None]] = own @ own.swapaxes(1, 2)
+    matrix[places[:, :, None], places[:, None]] = grams[:, own[:, None], own]
     if competing:
-        chances = values[:, rows].astype(float)
-        chances = np.sqrt(chances / chances.sum(axis=0))
-        means = np.vstack(
-            [np.einsum("kmr,kr->mr", shared, chances), (own * chances[:, None]).reshape(size - models, -1)]
-        )
+        columns *= np.sqrt(chances / chances.sum(axis=0))[:, None]
+        means = np.vstack([columns[:, :-1].sum(axis=0), columns.take(own, axis=1).reshape(size - models, -1)])
         matrix -= means @ means.T
     return matrix
 

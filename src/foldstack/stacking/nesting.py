@@ -54,6 +54,7 @@ class Stacker:
             whole if len(each) <= most else self._fold(evenly(each, most))
             for whole, each in zip(self._whole, rows, strict=True)
         ]
+        self._unseen = max(0, 1 - most * len(rows) / sum(map(len, rows)))
 
     def final(self) -> Choice:
         return self._choose(list(range(self._folds.count)))
@@ -68,7 +69,9 @@ class Stacker:
     def _choose(self, advisers: list[int]) -> Choice:
         if not advisers:
             return Choice(Settings(Family.MEAN), Median(np.ones(len(self._oof))), [])
-        search = Search({k: self._samples[k] for k in advisers}, self._folds.advisers, self._allowance.space)
+        search = Search(
+            {k: self._samples[k] for k in advisers}, self._folds.advisers, self._allowance.space, self._unseen
+        )
         settings = search.choose(self._allowance.trials(), self._competition.settings.seed)
         return Choice(settings, search.fit(settings, [self._whole[k] for k in advisers], exact=True), search.trials)
 

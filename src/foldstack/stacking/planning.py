@@ -7,7 +7,7 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
 from foldstack.stacking.batches import make_fold
-from foldstack.stacking.linear import expand
+from foldstack.stacking.linear import expand_shared
 from foldstack.stacking.scales import Scale, evenly
 from foldstack.stacking.space import Family, Settings, Space
 
@@ -23,7 +23,9 @@ def search_rows(outputs: int, models: int) -> int:
 
 def estimate_seconds(rows: int, outputs: int, models: int, test_rows: int) -> float:
     """The whole last stage on one core, without the booster."""
-    return 0.5 + 6e-8 * (rows + test_rows / 2) * outputs * (models + 10) + 0.01 * models
+    cells = (rows + test_rows / 2) * outputs * (models + 10)
+    newton = 0.005 * min(outputs * models, 90) * min(1, rows / 4000) if outputs > 1 else 0
+    return 0.38 + 0.008 * models + 8e-8 * cells + 1e-6 * rows + newton
 
 
 def finishing_seconds(competition: Competition, models: int) -> float:
@@ -34,7 +36,7 @@ def finishing_seconds(competition: Competition, models: int) -> float:
 def booster_fits(competition: Competition, models: int, deadline: float) -> bool:
     """Whether there is time for the whole stack, even if the booster wins in every fold."""
     rows, outputs = len(competition.y), len(competition.target.outputs)
-    booster = 1.5 + 6e-5 * outputs * min(rows, search_rows(outputs, models)) + 2e-5 * outputs * rows
+    booster = 2.5 + 8e-5 * outputs * min(rows, search_rows(outputs, models)) + 2e-5 * outputs * rows
     needed = estimate_seconds(rows, outputs, models, len(competition.test_ids)) + booster
     return time.monotonic() + needed < deadline
 
@@ -49,7 +51,7 @@ def suited_space(space: Space, competition: Competition) -> Space:
 
 
 def quick_blend(competition: Competition, folds: Folds, oofs: list[np.ndarray]) -> tuple[float, np.ndarray]:
-    """The default blend on a sample: its loss, and each model's share.
+    """A non-negative linear blend on a sample: its loss, and each model's share.
 
     The loss is in-sample. It is comparable between calls, since it is on the same rows and in the metric's space.
     """
@@ -57,7 +59,7 @@ def quick_blend(competition: Competition, folds: Folds, oofs: list[np.ndarray]) 
     rows = evenly(np.flatnonzero(folds.scored), max(2000, QUICK_CELLS // (25 * outputs)))
     scale = Scale.fitted(competition, oofs, rows)
     fold = make_fold(competition, scale, oofs, rows, lambda: np.empty((len(rows), 0)))
-    blend = expand(Settings(), [fold]).fit(Settings(), [fold])
+    blend = expand_shared(Settings(), [fold]).fit(Settings(), [fold])
     loss = scale.loss.per_row(blend.apply(fold) * scale.spread, fold.y * scale.spread) @ fold.weights / len(rows)
     shares = blend.shared + 1e-12
     return float(loss), shares / shares.sum()

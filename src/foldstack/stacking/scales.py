@@ -13,7 +13,7 @@ Models = Sequence[np.ndarray] | np.ndarray  # the predictions of each model, (ro
 
 SAMPLE_CELLS = 4000  # of each model
 KNOTS = np.linspace(0, 1, 65)
-FLOOR = 1e-3  # of the mean probability; below it a model's confidence is not believed
+FLOOR = 2e-4  # of the mean probability; below it a model's confidence is not believed
 
 
 @dataclass(frozen=True)

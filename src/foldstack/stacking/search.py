@@ -13,9 +13,10 @@ from foldstack.stacking.linear import Expansion, descend, expand
 from foldstack.stacking.means import fit_mean
 from foldstack.stacking.space import Family, Settings, Space
 
-SIMPLE = (Settings(Family.MEAN), Settings(Family.BEST_SINGLE))
+MEAN, SINGLE = Settings(Family.MEAN), Settings(Family.BEST_SINGLE)
+DOMINANT = 0.8  # of the linear blend
 # The gain, in standard errors, that a blend needs. The search picks the luckiest of many, so its bar is higher.
-SEARCH_MARGIN = 1.0
+SEARCH_MARGIN = 0.5
 BLEND_MARGIN = 0.25
 
 
@@ -24,6 +25,7 @@ class Search:
     folds: dict[int, Fold]  # a sample of each
     advisers: Callable[[int], list[int]]
     space: Space
+    unseen: float = 0.0  # the share of the rows that the sample leaves out
     trials: list[dict[str, Any]] = field(default_factory=list)
     _losses: dict[Settings, np.ndarray] = field(default_factory=dict)
 
@@ -33,10 +35,14 @@ class Search:
         if not self._splits:
             return chosen
         best = min([chosen, *self._study(trials, seed)], key=self._mean_loss)
-        if self._beats(best, chosen, SEARCH_MARGIN):
+        # A sample favours blends with few parameters, so the smaller it is, the more it must show.
+        if self._beats(best, chosen, SEARCH_MARGIN + self.unseen):
             chosen = best
-        simple = min(SIMPLE, key=self._mean_loss)
-        return chosen if self._beats(chosen, simple, BLEND_MARGIN) else simple
+        # The best of many close models is often only the luckiest, so it must either dominate or clearly win.
+        usage = self._expansion.around.usage
+        stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, 2 * SEARCH_MARGIN)
+        simple = min([SINGLE, MEAN] if stands_out else [MEAN], key=self._mean_loss)
+        return chosen if self._beats(chosen, simple, BLEND_MARGIN - 2 * self.unseen) else simple
 
     def fit(self, settings: Settings, folds: Sequence[Fold], exact: bool = False) -> Blend:
         """Trials take the linear blend from the expansion. An exact fit goes on from there, on any rows."""

@@ -34,7 +34,7 @@ class Settings:
 
     family: Family = Family.LINEAR
     keep: float = 1.0
-    shrink: float = 20.0
+    shrink: float = 30.0
     output_shrink: float = 300.0
     non_negative: bool = True
     passthrough: bool = False
@@ -47,7 +47,7 @@ class Settings:
 STARTS = (
     Settings(),
     Settings(shrink=300.0, output_shrink=5000.0),
-    Settings(shrink=20.0, output_shrink=50.0, non_negative=False),
+    Settings(shrink=60.0, output_shrink=200.0, non_negative=False),
     Settings(Family.WEIGHTED_MEAN),
     Settings(Family.HILL_CLIMBING),
     Settings(Family.RANK_MEAN, keep=0.3),
