@@ -103,6 +103,18 @@ def test_a_killed_worker_changes_no_prediction(two, tmp_path):
     assert len({(contest.folder / "submissions/submission.csv").read_bytes() for contest in (local, remote)}) == 1
 
 
+def test_a_gpu_job_sees_only_a_card_of_its_own(two, data, tmp_path):
+    """With a stand-in for nvidia-smi, and two workers on one machine that both see its two cards."""
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU 0; echo GPU 1; echo GPU 2\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    two.add_workers(2, PATH=f"{tmp_path}:{os.environ['PATH']}", CUDA_VISIBLE_DEVICES="2,1")
+    asking = lambda context, _: (context.device, os.environ["CUDA_VISIBLE_DEVICES"])  # noqa: E731
+    with closing(ClusterPool(two.address, "cuda")) as pool:
+        assert len(pool.cards) == 2
+        jobs = [Job(asking, data, (), wants_gpu=True, device=card) for card in pool.cards]
+        assert sorted(map(unpack, endings(pool, *jobs))) == [("cuda:0", "1"), ("cuda:0", "2")]
+
+
 def test_a_lease_that_lapses_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(outpost, "LEASE", 0.2)
     outpost.check_in("run", type("Worker", (), {"local_directory": tmp_path}))

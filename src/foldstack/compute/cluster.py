@@ -55,6 +55,7 @@ class ClusterPool:
         self.notes: dict[Job, str] = {}
         self._run = uuid.uuid4().hex
         self._client: Any = None
+        self._watcher: Future[Any] = Future()
         self._workers: dict[str, _Worker] = {}  # by id: one that restarts may get the same address
         self._refused: set[str] = set()
         self._jobs: dict[Job, Future[Ending]] = {}
@@ -99,9 +100,10 @@ class ClusterPool:
             self._client = distributed.Client(self.address, asynchronous=True, set_as_default=False, timeout=CONNECTING)
             await asyncio.wait_for(self._client, 2 * CONNECTING)
         except Exception as fault:
+            cause = str(fault.__cause__ or fault) or "timed out"
             raise InputError(
-                f"No Dask scheduler answered at {self.address} ({fault.__cause__ or fault or 'timed out'}). Check that "
-                "it runs, and its address and any TLS certificates; docs/cluster.md shows how to start one."
+                f"No Dask scheduler answered at {self.address} ({cause}). Check that it runs, "
+                "and its address and any TLS certificates; docs/cluster.md shows how to start one."
             ) from None
         await _check("The scheduler", self._client.run_on_scheduler(outpost.versions, False))
         with suppress(TimeoutError):
@@ -163,16 +165,16 @@ class ClusterPool:
             loss = asyncio.ensure_future(worker.gone.wait())
             try:
                 await asyncio.wait([attempt, loss], return_when=FIRST_COMPLETED)
-                if attempt.done() and not attempt.cancelled() and not attempt.exception() and attempt.result():
-                    ending: Ending = attempt.result()  # type: ignore[assignment]
-                    return ending
+                with suppress(Exception, asyncio.CancelledError):  # it has not ended, or the way to it has failed
+                    if ending := attempt.result():
+                        return ending
                 await asyncio.wait([loss], timeout=4 * BEAT)  # the next census tells whether it is still there
             finally:
                 attempt.cancel()
                 loss.cancel()
                 del worker.jobs[job]
                 self._room.set()
-        failed = attempt.done() and not attempt.cancelled() and attempt.exception()
+        failed = attempt.exception() if attempt.done() and not attempt.cancelled() else None
         return WorkerDied(
             f"{ATTEMPTS} Dask workers in turn were lost while they ran it{f': {failed!r}' * bool(failed)}"
         )
@@ -223,7 +225,7 @@ class ClusterPool:
 
     async def _leave(self) -> None:
         """Workers that miss this clean up when their lease ends."""
-        for future in (*self._jobs.values(), *filter(None, [getattr(self, "_watcher", None)])):
+        for future in (*self._jobs.values(), self._watcher):
             future.cancel()
         await asyncio.sleep(0.01)
         await self._call_all(outpost.leave)

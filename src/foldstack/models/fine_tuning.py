@@ -69,8 +69,13 @@ def _arguments(lesson: Lesson, folder: str, given: dict[str, Any]) -> Any:
     on_gpu = lesson.device != "cpu"
     has_bf16 = on_gpu and torch.cuda.get_device_capability()[0] >= 8
     precision = {} if given.keys() & {"bf16", "fp16"} else {"bf16": has_bf16, "fp16": on_gpu and not has_bf16}
-    usual = {"seed": lesson.seed, "report_to": "none", "dataloader_pin_memory": on_gpu, **precision}
-    fixed = {"output_dir": folder, "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
+    usual: dict[str, Any] = {"seed": lesson.seed, "report_to": "none", "dataloader_pin_memory": on_gpu, **precision}
+    fixed: dict[str, Any] = {
+        "output_dir": folder,
+        "save_strategy": "no",
+        "logging_strategy": "no",
+        "disable_tqdm": True,
+    }
     fixed |= {"use_cpu": not on_gpu, "remove_unused_columns": False}
     return transformers.TrainingArguments(**usual | given | fixed)
 
@@ -212,7 +217,8 @@ class _TransformerFit(Fitted):
     def _scores(self, rows: list[Tokens]) -> np.ndarray:
         """On a CPU in float64, so that a row's prediction does not depend on the rows beside it."""
         config = self.reader.config
-        network = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)].from_pretrained(
+        architecture: Any = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]
+        network = architecture.from_pretrained(
             None,
             config=config,
             state_dict={name: torch.from_numpy(values) for name, values in self.weights.items()},
