@@ -97,13 +97,15 @@ def _examined(folder: Folder, sources: Sources, name: str, fingerprint: str | No
         return "was made elsewhere, so there are its predictions but no model"
     if record["fingerprint"] != fingerprint:
         return "was trained again after the stack was made (`foldstack stack` takes that up)"
+    if record.get("kept_models") == 0:
+        return "is only the target's mean, from a budget in which no model finished (`foldstack run` trains some)"
     is_copy = record["name"] != name  # set aside so that it outlives edits to its script
     script = sources.find(record["script"]) if record["script"] and not is_copy else None
     changed = [source for source, content in sources.of(script).items() if content != record["sources"].get(source)]
     kept = Kept(name, path, record, changed)
     if code := [source for source in changed if not source.startswith(SIDE_TABLE)]:
         return f"was trained before {code[-1]} was edited (undo the edit, or `foldstack run` trains it again)"
-    if not kept.models or len(kept.models) != record["kept_models"]:
+    if not kept.models or len(kept.models) != record.get("kept_models"):
         return f"lacks its models in oof/{name}/{KEPT_MODELS} (delete oof/{name}, and `foldstack run` trains it again)"
     return kept
 
