@@ -1,6 +1,7 @@
 """The options of `train`, extra data and the competitor's own features."""
 
 import shutil
+import time
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,10 @@ from weeks_helpers import RIDGE, finish, read, saved, train_scripts, write
 
 import foldstack
 from foldstack import InputError
+from foldstack.competition.fold_file import ensure_folds
+from foldstack.training.planner import Planner
+from foldstack.training.portfolio import Portfolio
+from foldstack.training.trainer import Trainer, Where
 
 PLAIN = f"{RIDGE}from foldstack import View\n"
 NEAREST = """
@@ -213,3 +218,14 @@ def test_upper_levels_cannot_read_a_validation_target_out_of_their_parents(conte
     y = foldstack.load_competition(contest.folder).y[:, 0]
     second, third, leaky = (np.corrcoef(saved(contest, name)[:, 0], y)[0, 1] for name in ("second", "third", "leaky"))
     assert max(second, third) < 0.12 and leaky > 0.3
+
+
+def test_a_run_with_a_budget_reaches_the_second_level(contest):
+    regression(contest, lambda table: table["x1"], settings="folds = 3\n")
+    scripts(contest, first="train(model, view=View.PLAIN)", second="train(model, view=View.PLAIN, stack_on='first')")
+    competition = foldstack.load_competition(contest.folder)
+    with Trainer(competition, ensure_folds(competition), Where(jobs=1)) as trainer:
+        end = time.monotonic() + 60
+        planner = Planner(trainer, [], lambda _: 0 if "second" in trainer.records else end)
+        planner.spend(Portfolio(competition.folder, None).recipes(trainer), False)
+    assert trainer.records["second"]["cv_score"] > 0.9

@@ -21,7 +21,7 @@ from foldstack.features.dataset import Cut, Dataset
 from foldstack.features.parents import StandIns
 from foldstack.store.results import RECORD
 from foldstack.training.datasets import dataset_path, prediction_columns
-from foldstack.training.fold import Order, fit_fold
+from foldstack.training.fold import FoldResult, Order, fit_fold
 from foldstack.training.inference import stored_dataset
 from foldstack.training.kept import Kept
 from foldstack.training.recipe import Recipe
@@ -68,8 +68,8 @@ class Levels:
             inputs = yield from self._without_pairs(tuple(kept.record["stack_on"]))
             data = stored_dataset(self.competition, kept)
             jobs = [self._job(kept, data, pair, self._spread(pair, inputs[pair])) for pair in self.pairs]
-            for pair, predictions in zip(self.pairs, (yield jobs), strict=True):
-                found[pair] |= prediction_columns(self.competition, name, predictions)
+            for pair, fit in zip(self.pairs, (yield jobs), strict=True):
+                found[pair] |= prediction_columns(self.competition, name, data.metric.transform.inverse(fit.valid))
         return found
 
     def _spread(self, pair: Pair, columns: StandIns) -> StandIns:
@@ -96,7 +96,6 @@ class Levels:
         )
 
 
-def _held_out(context: Context, data: Dataset, order: Order) -> np.ndarray:
-    valid = fit_fold(context, data, order).valid
-    assert valid is not None
-    return data.metric.transform.inverse(valid).astype(np.float32)
+def _held_out(context: Context, data: Dataset, order: Order) -> FoldResult:
+    """Only its predictions are wanted."""
+    return replace(fit_fold(context, data, order), kept=b"")
