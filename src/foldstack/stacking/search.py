@@ -18,6 +18,7 @@ DOMINANT = 0.8  # of the linear blend
 # The gain, in standard errors, that a blend needs. The search picks the luckiest of many, so its bar is higher.
 SEARCH_MARGIN = 0.5
 BLEND_MARGIN = 0.25
+FEW_ROWS = 1500  # with this many, the search needs one more standard error
 
 
 @dataclass
@@ -36,11 +37,12 @@ class Search:
             return chosen
         best = min([chosen, *self._study(trials, seed)], key=self._mean_loss)
         # A sample favours blends with few parameters, so the smaller it is, the more it must show.
-        if self._beats(best, chosen, SEARCH_MARGIN + self.unseen):
+        margin = SEARCH_MARGIN + self.unseen + FEW_ROWS / len(self._row_losses(chosen))
+        if self._beats(best, chosen, margin):
             chosen = best
         # The best of many close models is often only the luckiest, so it must either dominate or clearly win.
         usage = self._expansion.around.usage
-        stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, 2 * SEARCH_MARGIN)
+        stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, margin)
         simple = min([SINGLE, MEAN] if stands_out else [MEAN], key=self._mean_loss)
         return chosen if self._beats(chosen, simple, BLEND_MARGIN - 2 * self.unseen) else simple
 
