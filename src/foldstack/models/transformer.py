@@ -21,7 +21,7 @@ USUAL = {
 }
 BYTES_PER_TOKEN = 3.5
 PADDING = 1.6  # a batch is as long as its longest row
-CORE_FLOPS, CARD_FLOPS = 5e10, 2e13  # sustained in training, by one core and by a modest GPU
+CORE_FLOPS, CARD_FLOPS = 7e10, 2e13  # sustained in training, by one core and by a modest GPU
 
 
 class Transformer(Model):
