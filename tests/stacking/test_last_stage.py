@@ -101,7 +101,7 @@ def test_the_booster_finds_which_model_to_trust_where(contest):
 def test_a_folds_own_targets_reach_neither_its_blend_nor_its_decision_rule(contest, timed):
     options = {"columns": {"day": np.arange(700) // 5}, "time": "day"} if timed else {}
     simulation = Simulation(contest, "binary", "f1", rows=600, hidden=100, **options)
-    simulation.save_models()
+    simulation.save_models((1, 1, 9, 9))  # the plain mean, which ignores the targets, must not win
     folds, oof = simulation.folds, load_predictions(simulation.folder).oof
     fold = folds.labels == 3
     unseen = folds.labels >= 3 if timed else fold

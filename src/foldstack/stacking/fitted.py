@@ -30,8 +30,9 @@ class FittedStack:
         unused = np.zeros((len(rows), len(self.scale.centre)), dtype=np.float32)
         models = [np.asarray(predictions[name], np.float32) if name in self.needs else unused for name in self.names]
         chunks = np.array_split(np.arange(len(rows)), 1 + unused.size * len(models) // CHUNK_CELLS)
-        batches = (
-            Batch(self.scale, gather(self.scale, models, chunk), partial(self.passthrough.encode, rows, chunk))
+        encode = partial(self.passthrough.encode, rows)
+        batches = (  # in float64, since a float32 product rounds a row according to its place in the batch
+            Batch(self.scale, gather(self.scale, models, chunk).astype(float), partial(encode, chunk))
             for chunk in chunks
         )
         return np.vstack([self.scale.predictions(self.blend.apply(batch)) for batch in batches])
