@@ -77,7 +77,7 @@ def run(
                 save_prior(trainer)
         plan = read_plan(home)
         stack_deadline = deadline and deadline - PUBLISHING_SECONDS
-        record = last_stage(competition, folds, stack_deadline)
+        record = last_stage(competition, folds, stack_deadline, plan["stack_cuts"] if repeat else ())
         if budget is not None:
             scripts = {
                 recipe.name: trainer.fingerprint(recipe) for recipe in recipes if recipe.name not in trainer.failed

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-CALENDAR = ("year", "month", "day", "dayofweek", "dayofyear", "hour", "minute")
+CALENDAR = ("year", "month", "day", "day_of_week", "day_of_year", "hour", "minute")
 FINE_TO_COARSE = ("s", "D", "W", "M")
 PIECES = (0, 1, 2, -1)
 SHARED_ENOUGH = 0.5

@@ -1,7 +1,7 @@
 """The forms in which a model can ask for the features."""
 
 from dataclasses import dataclass
-from enum import Flag, auto
+from enum import Flag
 from functools import cached_property
 from typing import Any
 
@@ -20,15 +20,17 @@ CHUNK_ROWS = 100_000
 
 
 class View(Flag):
-    PLAIN = auto()  # numbers, category codes, counts and row statistics; blanks stay NaN
-    ENCODED = auto()  # PLAIN, with target encodings and formulas in place of many-level codes
-    SCALED = auto()  # ENCODED, standardised and one-hot, with no blanks
-    BINNED = auto()  # SCALED, with each number also as ramps between its quantiles
-    SPARSE = auto()  # BINNED, with TF-IDF of free text; a sparse matrix when there is any
-    ONE_HOT = auto()  # a sparse matrix: scaled numbers, a column per level that repeats, and TF-IDF; no encodings
-    FRAME = auto()  # SCALED, as a DataFrame with names
-    RAW = auto()  # the DataFrame as it was read, with the competitor's own features
-    NEIGHBOURS = auto()  # joins another, as in SCALED | NEIGHBOURS: the nearness of each class's training rows
+    """Kept models store these numbers: give a new view a new one."""
+
+    PLAIN = 1  # numbers, category codes, counts and row statistics; blanks stay NaN
+    ENCODED = 2  # PLAIN, with target encodings and formulas in place of many-level codes
+    SCALED = 4  # ENCODED, standardised and one-hot, with no blanks
+    BINNED = 8  # SCALED, with each number also as ramps between its quantiles
+    SPARSE = 16  # BINNED, with TF-IDF of free text; a sparse matrix when there is any
+    ONE_HOT = 32  # a sparse matrix: scaled numbers, a column per level that repeats, and TF-IDF; no encodings
+    FRAME = 64  # SCALED, as a DataFrame with names
+    RAW = 128  # the DataFrame as it was read, with the competitor's own features
+    NEIGHBOURS = 256  # joins another, as in SCALED | NEIGHBOURS: the nearness of each class's training rows
 
     @property
     def form(self) -> "View":

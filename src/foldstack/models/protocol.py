@@ -12,6 +12,8 @@ from foldstack.core.errors import Unsuited
 from foldstack.features.views import View
 from foldstack.scoring.metrics import Loss, training_loss
 
+SMALL_GAIN = 1e-4
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -59,7 +61,8 @@ class Lesson:
         self.taken += 1
         if watched_loss is not None:
             self.curve.append(float(watched_loss))
-            if watched_loss < self.curve[self.best]:
+            # Without a margin, a loss that creeps towards its floor would never stop the fit.
+            if watched_loss < self.curve[self.best] * (1 - SMALL_GAIN) - self.curve[0] * SMALL_GAIN / 2:
                 self.best = self.taken - 1
         if self.taken == self.steps or self.curve and self.taken - 1 - self.best >= patience:
             return True

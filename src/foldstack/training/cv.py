@@ -127,8 +127,9 @@ def advised_steps(advisers: list[FoldResult]) -> list[int]:
     """For each head, the best step on the advisers' mean curve. A fold's own curve would flatter its score."""
     steps = []
     for curves in zip(*(adviser.curves for adviser in advisers), strict=True):
-        length = max(map(len, curves))
-        padded = [np.pad(curve, (0, length - len(curve)), "edge") for curve in curves if curve]
+        # Only as far as half of them went: beyond that, one creeping curve would outvote the others.
+        length = sorted(map(len, curves))[len(curves) // 2]
+        padded = [np.pad(curve, (0, length), "edge")[:length] for curve in curves if curve and length]
         steps.append(int(np.argmin(np.mean(padded, axis=0))) + 1 if padded else 1)
     return steps
 

@@ -102,7 +102,9 @@ def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
             heads.append(fit_head(model, lesson, columns, data.target.task is Task.MULTICLASS))
             lessons.append(lesson)
         del train, watch
-        kept = FoldModel(order.cut, model.view, next((part.selection for part in table.fitted if part.selection), None), heads)
+        kept = FoldModel(
+            order.cut, model.view, next((part.selection for part in table.fitted if part.selection), None), heads
+        )
         result = FoldResult(
             kept=b"",
             curves=[lesson.curve for lesson in lessons],

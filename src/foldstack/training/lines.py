@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from foldstack.features.views import View
 from foldstack.models.protocol import Model, Size, rounded
 from foldstack.training.recipe import Recipe, Variant
 
@@ -26,7 +27,8 @@ class Line:
 
     @property
     def family(self) -> str:
-        return type(self.recipe.model).__name__
+        """A one-hot view errs so differently that it counts as a family of its own."""
+        return type(self.recipe.model).__name__ + " one-hot" * (View.ONE_HOT in self.recipe.model.view)
 
     @property
     def aptness(self) -> float:
@@ -34,7 +36,7 @@ class Line:
         if self.size.has_text:
             return 5
         if self.size.shared_seconds:
-            return 2.5 if self.size.outputs > 3 and self.size.columns > 50 else 0.3
+            return 2.5 if self.size.outputs > 3 and self.size.columns > 50 else 0.4
         return 1
 
     @property

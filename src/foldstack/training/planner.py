@@ -126,7 +126,7 @@ class Planner:
         values, earlier = {}, Counter[str]()
         for name, line in self.lines.items():
             promise = line.recipe.model.promise * line.aptness / TOTAL_PROMISE
-            if line.recipe.is_shipped and line.aptness == 1:
+            if line.aptness <= 1:
                 promise *= REPEAT_DISCOUNT ** earlier[line.family]
                 earlier[line.family] += 1
             if not line.started:
@@ -145,6 +145,8 @@ class Planner:
         menus = {name: self._menu(self.lines[name], left) for name in values}
         bids = {name: self._bid(self.lines[name], values[name], menus[name]) for name in values if menus[name]}
         shares = allocate(bids, capacity)
+        import os  # TRACE
+        if os.environ.get("TR"): say(f"   ? left {left:.1f} cap {capacity:.1f} " + " ".join(f"{n}:{values[n]:.2f}/{s:.1f}[{bids[n].least:.1f}-{bids[n].most:.1f}]" for n, s in sorted(shares.items(), key=lambda i: -values[i[0]])[:6]))  # TRACE
         if not shares:
             return self._last_resort(values, min(capacity, left * self.trainer.folds.count))
         name = max(shares, key=lambda name: values[name] * (1 if self.lines[name].started else 4))
@@ -193,6 +195,8 @@ class Planner:
         waves = math.ceil(line.fits * self.trainer.threads / self.scheduler.pool.cores)
         per_fit = min(seconds / line.fits, 0.85 * left / waves)
         task = self.trainer.task(recipe, per_fit, partial(self._finished, started))
+        import os  # TRACE
+        if os.environ.get("TR"): say(f"   > {recipe.name} guess {guess:.1f} x{self._correction(line):.2f} allow {per_fit*5:.1f}")  # TRACE
         if task is None:
             line.closed = True
             return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from foldstack.core.errors import InputError
-from foldstack.core.folder import TEMPLATE, Folder
+from foldstack.core.folder import Folder
 from foldstack.core.scripts import read_script, script_name
 from foldstack.features.own import AddFeatures
 from foldstack.models.protocol import Model
@@ -48,10 +48,6 @@ class Recipe:
     variant: Variant = Variant()
     source: bytes = b""  # the script as it was read
 
-    @property
-    def is_shipped(self) -> bool:
-        return self.script is not None and (TEMPLATE / "src" / self.script.name).exists()
-
     def derived(self, name: str, variant: Variant) -> "Recipe":
         return replace(self, name=name, model=self.model.changed(**variant.parameters), variant=variant)
 
@@ -89,7 +85,9 @@ def is_model_script(script: Path) -> bool:
     uses_ours = any(
         isinstance(node, ast.Import | ast.ImportFrom) and "foldstack" in ast.unparse(node) for node in tree.body
     )
-    by_itself = "save_predictions" in calls or ("fit" in calls and not (uses_ours and "train" in calls))
+    outside_definitions = (part for part in tree.body if not isinstance(part, ast.FunctionDef | ast.ClassDef))
+    fits = any(called(node) == "fit" for part in outside_definitions for node in ast.walk(part))
+    by_itself = "save_predictions" in calls or (fits and not (uses_ours and "train" in calls))
     return "model" in assigned and not repeats and not by_itself
 
 

@@ -1,0 +1,62 @@
+"""A lone 02_lgbm.py against a hand-written LightGBM fold loop with the same parameters and features.
+
+    python benchmarks/lone_script.py FOLDER
+
+FOLDER has input/ and a competition.toml with a classification metric. It is only read. The hand-written loop is
+handed each fold's finished features, so it pays nothing for reading, encoding, saving or logging.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import measure
+
+from foldstack.compute.jobs import Context
+from foldstack.core import mapped
+from foldstack.core.folder import TEMPLATE, Folder
+from foldstack.features.dataset import Cut
+from foldstack.training.fold import fold_table
+from foldstack.training.recipe import read_recipe
+
+
+def by_hand(folder: Folder, script: Path) -> float:
+    import lightgbm
+
+    model, data = read_recipe(folder, script).model, mapped.load(next(folder.fitted_features.glob("*.bin")))
+    classes, seconds = len(data.target.classes), 0.0
+    goal = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
+    for fold in range(data.folds.count):
+        table = fold_table(Context(1, "cpu", folder.cache / "folds", print), data, Cut(fold), model.view)
+        train, valid = data.split(Cut(fold))
+        x_train, x_valid, x_test = map(table.take, (train, valid, np.array(data.asked)))
+        start = time.perf_counter()
+        booster = lightgbm.train(
+            model.parameters | goal | {"verbose": -1},
+            lightgbm.Dataset(x_train, data.y[train, 0]),
+            model.max_rounds,
+            [lightgbm.Dataset(x_valid, data.y[valid, 0])],
+            callbacks=[lightgbm.early_stopping(int(model.patience), verbose=False)],
+        )
+        booster.predict(x_valid), booster.predict(x_test)
+        seconds += time.perf_counter() - start
+    return seconds + measure([sys.executable, "-c", "import lightgbm, pandas"]).seconds
+
+
+def main(source: Path) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Folder(Path(temporary))
+        subprocess.run(["cp", "-r", source / "input", source / "competition.toml", temporary], check=True)
+        folder.src.mkdir()
+        script = Path(shutil.copy(TEMPLATE / "src/02_lgbm.py", folder.src))
+        ours, again = (measure([sys.executable, str(script)]).seconds for _ in range(2))
+        theirs = by_hand(folder, script)
+    print(f"{source.name}: script {ours:.1f} s, by hand {theirs:.1f} s ({theirs / ours:.2f}x); unchanged {again:.2f} s")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,197 @@
+"""Whole commands, as a competitor gives them."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from helpers import rows, split
+
+from foldstack.core.folder import TEMPLATE
+
+FUNCTION = """
+import os, time
+from pathlib import Path
+from foldstack import train
+
+def fit_and_predict(x, y, x_new):
+    {body}
+    return (x_new["x1"] > 0) * 0.8 + 0.1
+
+model = fit_and_predict
+
+if __name__ == "__main__":
+    train(model)
+"""
+
+
+@pytest.fixture
+def ready(contest):
+    contest.write(*split(rows().assign(y=lambda t: (t.x1 + np.sin(t.id * 77) > 0).astype(int))))
+    (contest.folder / "competition.toml").write_text('metric = "auc"\n')
+    (contest.folder / "src").mkdir()
+    shutil.copy(TEMPLATE / "src/02_lgbm.py", contest.folder / "src")
+    return contest
+
+
+def script(contest, name, text):
+    (contest.folder / "src" / name).write_text(text)
+    return contest.folder / "src" / name
+
+
+def run(contest, *options, status=0):
+    done = contest.cli("run", *options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def stacked(contest):
+    return json.loads((contest.folder / "submissions/submission.json").read_text())["models"]
+
+
+def written(contest, name):
+    return (contest.folder / "oof" / name / "oof.parquet").stat().st_mtime_ns
+
+
+def wait_for(condition):
+    for _ in range(3000):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    raise AssertionError("it never happened")
+
+
+def test_new_scripts_of_every_kind_are_trained_and_nothing_else_is(ready):
+    run(ready)
+    before, lgbm = written(ready, "lgbm"), (ready.folder / "src/02_lgbm.py").read_text()
+    script(ready, "20_deep.py", lgbm.replace("num_leaves=32", "num_leaves=90"))
+    script(ready, "21_ratio.py", lgbm.replace("train(model)", "train(model, features=lambda r: r.assign(z=r.x1 * 2))"))
+    script(ready, "22_function.py", FUNCTION.format(body="pass"))
+    script(
+        ready,
+        "23_pipeline.py",
+        "from sklearn.naive_bayes import GaussianNB\nfrom sklearn.pipeline import make_pipeline\n"
+        "from sklearn.decomposition import PCA\nmodel = make_pipeline(PCA(2), GaussianNB())\n",
+    )
+    script(
+        ready,
+        "24_alone.py",
+        "import foldstack\nc = foldstack.load_competition()\n"
+        "foldstack.save_predictions('alone', (c.train.x1 > 0) * 0.5 + 0.2, (c.test.x1 > 0) * 0.5 + 0.2)\n",
+    )
+    run(ready)
+    assert stacked(ready) == ["alone", "deep", "function", "lgbm", "pipeline", "ratio"]
+    assert written(ready, "lgbm") == before
+    assert "z" in json.loads((ready.folder / "oof/ratio/importances.json").read_text())["importances"]
+    assert "Running 24_alone.py" not in run(ready)
+
+
+def test_an_edit_retires_a_result_and_undoing_it_restores_it(ready):
+    run(ready)
+    before, lgbm = written(ready, "lgbm"), (ready.folder / "src/02_lgbm.py").read_text()
+    script(ready, "02_lgbm.py", f"{lgbm}\n# only a comment\n")
+    run(ready)
+    assert written(ready, "lgbm") == before
+    script(ready, "02_lgbm.py", lgbm.replace("num_leaves=32", "num_leaves=4"))
+    run(ready)
+    assert written(ready, "lgbm") != before and len(list(ready.folder.glob("oof/.history/lgbm/*/run.json"))) == 1
+    script(ready, "02_lgbm.py", lgbm)
+    assert "restored" in run(ready) and written(ready, "lgbm") == before
+
+
+def test_two_scripts_at_once_from_any_directory_agree_with_the_command(ready, tmp_path):
+    paths = [ready.folder / "src/02_lgbm.py", script(ready, "20_function.py", FUNCTION.format(body="pass"))]
+    both = [subprocess.Popen([sys.executable, path], cwd=tmp_path) for path in paths]
+    assert [process.wait() for process in both] == [0, 0]
+    before = written(ready, "lgbm"), written(ready, "function")
+    run(ready)
+    assert (written(ready, "lgbm"), written(ready, "function")) == before
+
+
+def test_a_crash_or_a_dead_worker_costs_only_that_model(ready):
+    script(ready, "20_raises.py", FUNCTION.format(body="raise RuntimeError('no luck')"))
+    script(ready, "21_dies.py", FUNCTION.format(body="os._exit(9)"))
+    script(ready, "22_broken.py", "model = (")
+    once = f"flag = Path({str(ready.folder / 'died')!r}); flag.exists() or (flag.touch(), os._exit(9))"
+    script(ready, "23_dies_once.py", FUNCTION.format(body=once))
+    said = run(ready, status=1)
+    assert "no luck" in said and "FAILED: broken, raises, dies." in said
+    assert stacked(ready) == ["dies_once", "lgbm"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_stopping_only_the_parent_leaves_no_process_and_keeps_finished_folds(ready, how):
+    log, gate = ready.folder / "fits", ready.folder / "gate"
+    body = (
+        f"log = Path({str(log)!r}); log.open('a').write('x')\n"
+        f"    while len(log.read_text()) > 2 and not Path({str(gate)!r}).exists(): sum(range(10**12))"
+    )
+    script(ready, "20_slow.py", FUNCTION.format(body=body))
+    line = [sys.executable, "-m", "foldstack", "run", "--models", "slow", "--jobs", "1"]
+    parent = psutil.Popen(line, cwd=ready.folder, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_for(lambda: log.exists() and len(log.read_text()) == 3)
+    children = parent.children(recursive=True)
+    os.kill(parent.pid, how)
+    parent.wait()
+    wait_for(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children))
+    gate.touch()
+    run(ready, "--models", "slow")
+    assert children and len(log.read_text()) == 3 + 3
+
+
+def test_a_budget_cuts_a_model_that_would_take_hours_and_still_submits(ready):
+    script(ready, "20_endless.py", FUNCTION.format(body="time.sleep(10_000)"))
+    script(ready, "21_endless_script.py", "import time\ntime.sleep(10_000)\n")
+    said = run(ready, "--budget", "3", "--models", "endless", "endless_script")
+    assert stacked(ready) == ["prior"] and "No model finished" in said
+    assert len(pd.read_csv(ready.folder / "submissions/submission.csv")) == 100
+
+
+def test_what_the_clock_decided_repeats_exactly(ready):
+    run(ready, "--budget", "8")
+    submission, models = (ready.folder / "submissions/submission.csv").read_bytes(), stacked(ready)
+    assert "already spent" in run(ready, "--budget", "8") and stacked(ready) == models
+    for name in models:
+        shutil.rmtree(ready.folder / "oof" / name)
+    run(ready, "--repeat")
+    assert (ready.folder / "submissions/submission.csv").read_bytes() == submission
+
+
+def test_a_full_disk_is_one_message_and_the_rerun_finishes(ready):
+    limited = (
+        "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); runpy.run_module('foldstack')"
+    )
+    done = subprocess.run([sys.executable, "-c", limited, "run"], cwd=ready.folder, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    run(ready)
+    assert stacked(ready) == ["lgbm"] and not list(ready.folder.rglob("*.tmp"))
+
+
+def test_another_metric_rescores_without_retraining(ready):
+    run(ready)
+    before = written(ready, "lgbm")
+    run(ready, "--metric", "logloss")
+    assert written(ready, "lgbm") == before
+    assert json.loads((ready.folder / "oof/lgbm/run.json").read_text())["metric"] == "logloss"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(("--models", "lgmb"), "'lgbm'"), (("--jobs", "0"), "--jobs"), (("--budget", "-1"), "--budget")],
+)
+def test_a_wrong_option_is_one_message(ready, options, message):
+    said = run(ready, *options, status=2)
+    assert message in said and "Traceback" not in said
+
+
+def test_help_imports_no_data_library():
+    code = "import sys; from foldstack.commands.cli import build_parser; build_parser(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numpy", "pandas", "lightgbm", "mlflow"} & set(loaded)
