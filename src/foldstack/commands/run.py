@@ -29,6 +29,7 @@ from foldstack.training.tidying import tidy
 from foldstack.training.trainer import Trainer, Where
 
 PUBLISHING_SECONDS = 0.3
+OVERTIME = 1.4  # seconds by which the last steps may pass the budget rather than be cut; the promise is 2 and 5%
 FOR_OTHER_SCRIPTS = 0.4  # of the time that is left
 
 
@@ -76,7 +77,7 @@ def run(
             if budget is not None:
                 save_prior(trainer)
         plan = read_plan(home)
-        stack_deadline = deadline and deadline - PUBLISHING_SECONDS
+        stack_deadline = deadline and deadline + OVERTIME / 2
         record = last_stage(competition, folds, stack_deadline, plan["stack_cuts"] if repeat else ())
         if budget is not None:
             scripts = {
@@ -84,7 +85,7 @@ def run(
             }
             spent = max(budget, plan["budget"]) if plan["scripts"].items() & scripts.items() else budget
             write_plan(home, spent, plan["scripts"] | scripts, results, record["cut"])
-        publisher.finish(competition, folds, deadline and deadline + 1)
+        publisher.finish(competition, folds, deadline and deadline + OVERTIME)
         tidy(home, results)
     return _summary(trainer)
 

@@ -68,8 +68,15 @@ def new_group_column(competition: Competition, count: int) -> str | None:
     return min(found, key=rank, default=None)
 
 
+def is_of_moments(column: pd.Series) -> bool:
+    """Dates with a time of day that seldom repeats. Their groups are their days."""
+    return column.dtype.kind == "M" and column.nunique() > max(column.count() / 2, column.dt.normalize().nunique())
+
+
 def _new_groups(train: pd.Series, test: pd.Series) -> int:
     """How many groups the column has in train, or 0 when it is no such column."""
+    if is_of_moments(train):
+        train, test = train.dt.normalize(), test.dt.normalize()
     for rows in (PROBE_ROWS, None):  # a glance rules out nearly every column
         ours, theirs = _comparable(train.iloc[:rows]), _comparable(test.iloc[:rows])
         if train.dtype.kind == "f" and (ours % 1).any():

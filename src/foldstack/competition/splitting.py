@@ -8,7 +8,7 @@ import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.dealing import deal_groups, deal_rows, strata_of, time_blocks
-from foldstack.competition.detection import as_times, later_column, may_be_time, new_group_column
+from foldstack.competition.detection import as_times, is_of_moments, later_column, may_be_time, new_group_column
 from foldstack.competition.folds import NEVER_SCORED, Folds, Split, SplitKind
 from foldstack.competition.ids import Naming, checked_ids, positions
 from foldstack.competition.settings import MAX_FOLDS, Settings
@@ -58,7 +58,8 @@ def _choose(competition: Competition, kind: SplitKind, count: int) -> tuple[Spli
     if by_time and (column := later_column(competition)):
         return SplitKind.TIME, column, "test comes after train"
     if by_group and (column := new_group_column(competition, count)):
-        return SplitKind.GROUPED, column, "test holds only new values of it"
+        units = "days" if is_of_moments(competition.train[column]) else "values"
+        return SplitKind.GROUPED, column, f"test holds only new {units} of it"
     if kind == SplitKind.AUTO:
         return SplitKind.STRATIFIED, None, "test holds neither new groups nor later times"
     if kind == SplitKind.STRATIFIED:
@@ -87,7 +88,7 @@ def with_structure(
     values = split_column(competition, column)
     assert values is not None
     if kind == SplitKind.GROUPED:
-        groups, known = pd.factorize(values)
+        groups, known = pd.factorize(values.dt.normalize() if is_of_moments(values) else values)
         blank = groups < 0  # nothing ties such rows to one another
         return replace(folds, groups=np.where(blank, len(known) + np.cumsum(blank) - 1, groups))
     times = as_times(values)

@@ -1,5 +1,7 @@
 """The seam between the CV loop and the place where its jobs run."""
 
+import math
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +11,17 @@ from typing import Any, Protocol
 from foldstack.core import mapped
 from foldstack.core.errors import InputError, Unsuited
 from foldstack.core.packing import pack, unpack
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A job's part of the time that is left to its task. One that can stop early should keep to it."""
+
+    end_by: float = math.inf  # on time.time(), which machines share
+    share: float = 1.0
+
+    def seconds(self) -> float:
+        return (self.end_by - time.time()) * self.share
 
 
 @dataclass(eq=False)
@@ -24,10 +37,12 @@ class Job:
     may_widen: bool = False  # its result does not depend on its threads, so it may be given idle cores
     checkpoint: Path | None = None  # where the result is kept, so that a rerun need not compute it
     device: str = "cpu"
+    turn: Turn = Turn()
 
     def packed(self) -> bytes:
         """A worker sees only its own card, so to it that card is the first."""
-        return pack((self.function, self.args, self.threads, "cpu" if self.device == "cpu" else "cuda:0"))
+        device = "cpu" if self.device == "cpu" else "cuda:0"
+        return pack((self.function, self.args, self.threads, device, self.turn))
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class Context:
     device: str
     scratch: Path  # shared by the workers on one machine
     tell: Callable[[str], None]
+    turn: Turn = Turn()
 
     def remember(self, key: str, make: Callable[[], Any]) -> Any:
         return mapped.made_once(self.scratch / f"{key}.bin", make)
@@ -71,8 +87,8 @@ class Pool(Protocol):
 def perform(packed: bytes, data: Path, scratch: Path, tell: Callable[[str], None]) -> Ending:
     """The worker's side of a job."""
     try:
-        function, args, threads, device = unpack(packed)
-        return pack(function(Context(threads, device, scratch, tell), mapped.load(data), *args))
+        function, args, threads, device, turn = unpack(packed)
+        return pack(function(Context(threads, device, scratch, tell, turn), mapped.load(data), *args))
     except (InputError, Unsuited) as refusal:
         return refusal
     except MemoryError:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
-from foldstack.compute.jobs import Ending, Job, Pool, WorkerDied
+from foldstack.compute.jobs import Ending, Job, Pool, Turn, WorkerDied
 from foldstack.compute.local import OutOfMemory
 from foldstack.core.console import progress_bar
 from foldstack.core.errors import Unsuited
@@ -15,6 +15,7 @@ from foldstack.core.files import write_bytes
 from foldstack.core.packing import unpack
 
 TICK = 0.2  # seconds between looks at the clock and the memory
+FOR_NEXT_BATCH = 0.2  # predicting takes about this share of the time that fitting does
 Steps = Generator[list[Job], list[Any], Any]
 
 
@@ -30,6 +31,7 @@ class Task:
     steps: Steps
     on_end: Callable[[Any], None]
     job_limit: float = math.inf  # seconds after which one job shows that the task cannot finish
+    end_by: float = math.inf  # on time.monotonic(); its jobs are asked to wind up in time for that
     batch: list[Job] = field(default_factory=list)
     results: dict[Job, Any] = field(default_factory=dict)
 
@@ -83,8 +85,18 @@ class Scheduler:
             if self.running and not fits:
                 return
             job.device = cards[0] if job.wants_gpu else "cpu"
+            job.turn = self._turn(job)
             self.running[job] = time.monotonic()
             self.pool.start(job)
+
+    def _turn(self, job: Job) -> Turn:
+        """So that the rest of its batch, and the batch after it, have theirs."""
+        task = next(task for task in self.tasks if job in task.batch)
+        lanes = len(self.cards) if job.wants_gpu else max(1, self.pool.cores // job.threads)
+        waves, waves_left = (
+            math.ceil(count / lanes) for count in (len(task.batch), len(task.batch) - len(task.results))
+        )
+        return Turn(task.end_by - time.monotonic() + time.time(), 1 / (waves_left + FOR_NEXT_BATCH * waves))
 
     def _widen(self, job: Job) -> None:
         """An odd job out takes every core, once its fellows, which are about to finish, have done so."""

@@ -143,6 +143,8 @@ class XGBoost(Booster):
     def fit(self, lesson: Lesson) -> Fitted:
         import xgboost
 
+        if lesson.device != "cpu" and not xgboost.build_info()["USE_CUDA"]:
+            raise InputError("This XGBoost has no GPU support. Run: pip uninstall xgboost-cpu && pip install xgboost")
         objective, metric = self.objective(lesson)
         parameters = {"objective": objective, "seed": lesson.seed, "max_bin": 256} | self.library_parameters()
         parameters |= {"eval_metric": metric, "nthread": lesson.threads, "device": lesson.device}

@@ -15,8 +15,8 @@ from foldstack.core.files import digest
 from foldstack.core.packing import pack, unpack
 from foldstack.features.dataset import Cut, Dataset
 from foldstack.features.fold_features import JOINED, FoldFeatures, encoded_features, own_target_features
-from foldstack.features.parents import StandIns
 from foldstack.features.neighbours import neighbour_features
+from foldstack.features.parents import StandIns
 from foldstack.features.selection import Selection
 from foldstack.features.views import Table, View
 from foldstack.models.protocol import Batch, Fitted, Lesson, Model
@@ -78,7 +78,7 @@ def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
     if data.parents and order.stand_ins:
         data = replace(data, parents=data.parents.with_stand_ins(order.stand_ins))
     table = fold_table(context, data, order.cut, model.view)
-    start = time.monotonic()
+    start, seconds = time.monotonic(), min(order.seconds, context.turn.seconds())
     train_rows, valid_rows = data.split(order.cut)
     if order.row_share < 1:
         train_rows = train_rows[np.random.default_rng(order.seeds[0]).random(len(train_rows)) < order.row_share]
@@ -98,7 +98,7 @@ def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
             lesson.threads, lesson.device = context.threads, context.device
             lesson.tell = lambda note: context.tell(f"fold {order.cut.fold + 1}/{data.folds.count} {note}")
             lesson.steps = (order.steps or order.limits or [0] * len(plan))[place] or None
-            lesson.stop_at = start + order.seconds * (place + 1) / len(plan)
+            lesson.stop_at = start + seconds * (place + 1) / len(plan)
             heads.append(fit_head(model, lesson, columns, data.target.task is Task.MULTICLASS))
             lessons.append(lesson)
         del train, watch

@@ -10,6 +10,7 @@ from foldstack.features.views import View
 from foldstack.models.protocol import Model, Size, rounded
 from foldstack.training.recipe import Recipe, Variant
 
+MOST_EFFORT = 5
 EFFORTS = 2.0 ** (np.arange(-12, 13) / 2)
 
 
@@ -24,6 +25,7 @@ class Line:
     running: int = 0
     top_effort: float = 0.0
     closed: bool = False
+    is_stuck: bool = False  # more effort no longer fits
 
     @property
     def family(self) -> str:
@@ -40,9 +42,23 @@ class Line:
         return 1
 
     @property
+    def promise(self) -> float:
+        """Boosters cost a tree per class, so with many classes a second buys less of them."""
+        model = self.recipe.model
+        return model.promise * self.aptness / (self.size.outputs**0.2 if model.is_booster else 1)
+
+    @property
     def has_more(self) -> bool:
         model = self.recipe.model
-        return not self.closed and (not self.started or model.varies_with_seed or self._settings() != {})
+        # One that learns in steps and has no seed has already tried its whole path.
+        return model.varies_with_seed or bool(self._settings() and not model.learns_in_steps)
+
+    @property
+    def least_effort(self) -> float:
+        """For a follow-up. Another seed of a net is worth having; of a booster, only with a lower rate."""
+        if self._explores:
+            return 0.5
+        return self.top_effort * (1.4 if self.recipe.model.is_booster else 0.7)
 
     def guess(self, model: Model, row_share: float = 1.0) -> float:
         """Core-seconds for all folds, before any correction."""
@@ -51,7 +67,13 @@ class Line:
     def options(self) -> dict[float, Model]:
         """The next model at each effort: first the script, then with more effort, then with other settings."""
         model = self.recipe.model.changed(**self._settings()) if self._explores else self.recipe.model
-        most = 1.0 if not self.started else max(1.0, self.top_effort) if self._explores else 2.9 * self.top_effort
+        most = (
+            1.0
+            if not self.started
+            else (1.5 if model.is_booster else max(1.0, self.top_effort))
+            if self._explores
+            else 3 * self.top_effort
+        )
         return {effort: model.with_effort(effort) for effort in EFFORTS[most * 1.001 >= EFFORTS]}
 
     def variant(self, model: Model, row_share: float) -> Recipe:
@@ -66,10 +88,15 @@ class Line:
 
     @property
     def _explores(self) -> bool:
-        """Every other time, once the script has been run with more effort than it asks for."""
-        if not self.recipe.model.varies_with_seed:
-            return self.started > 0
-        return self.top_effort > 1.5 and self.started % 3 != 1 and bool(self._settings())
+        """Whether the next model has other settings. The first follow-up, and every third, has more effort."""
+        model = self.recipe.model
+        # A booster gains little from a rate below its script's; a net keeps gaining from size.
+        can_grow = (
+            model.varies_with_seed
+            and self.top_effort < (0.9 if model.is_booster else MOST_EFFORT)
+            and not self.is_stuck
+        )
+        return self.started > 0 and not (can_grow and self.started % 3 == 1) and bool(self._settings())
 
     def _settings(self) -> dict[str, Any]:
         draw = _Draw(np.random.default_rng([self.started, *self.recipe.name.encode()]))

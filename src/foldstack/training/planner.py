@@ -29,10 +29,11 @@ from foldstack.training.trainer import Trainer
 
 TOTAL_PROMISE = 45  # about what the shipped scripts add up to, which puts promise on the scale of blend weights
 REPEAT_DISCOUNT = 0.6  # for each earlier script of the same family
-FOLLOW_UP = 0.6
-OVERRUN = 1.6  # a fit is stopped at this multiple of its share
+FOLLOW_UP = 0.7
+OVERRUN = 1.8  # a fit is stopped at this multiple of its share
 PATIENCE, SMALL_GAIN = 12, 1e-4  # it stops once this many models have together gained less than this share
 MAX_MODELS = 80
+GRACE_SECONDS, GRACE_SHARE = 0.8, 0.02  # for a model that is nearly done; within the promise of 2 s and 5%
 
 
 @dataclass
@@ -70,8 +71,11 @@ class Planner:
         self.scheduler = self.trainer.start(first, min(len(recipes), 4))
         self._waiting, self._follows_up = list(recipes), follow_up
         self._blend()
+        grace = GRACE_SECONDS + GRACE_SHARE * (self._deadline() - start)
         self.scheduler.run(
-            self._next_task, self._deadline, lambda: (time.monotonic() - start) / max(1e-3, self._deadline() - start)
+            self._next_task,
+            lambda: self._deadline() + grace,
+            lambda: (time.monotonic() - start) / max(1e-3, self._deadline() - start),
         )
         untried = [name for name, line in self.lines.items() if not line.started and not line.closed]
         if untried := untried + [recipe.name for recipe in self._waiting]:
@@ -123,9 +127,10 @@ class Planner:
         for line in self.lines.values():
             family_share.update({line.family: sum(self.shares.get(name, 0) for name in line.results)})
         tried = {line.family for line in self.lines.values() if line.results}
+        trust = len(self.shares) / (len(self.shares) + 4)  # one model alone has all the weight, good or not
         values, earlier = {}, Counter[str]()
         for name, line in self.lines.items():
-            promise = line.recipe.model.promise * line.aptness / TOTAL_PROMISE
+            promise = line.promise / TOTAL_PROMISE
             if line.aptness <= 1:
                 promise *= REPEAT_DISCOUNT ** earlier[line.family]
                 earlier[line.family] += 1
@@ -134,7 +139,7 @@ class Planner:
                 values[name] = promise * (0.35 + 2 * family_share[line.family] if is_telling else 1)
             elif self._follows_up and line.results and line.has_more and not self._has_stalled():
                 share = sum(self.shares.get(result, 0) for result in line.results)
-                values[name] = FOLLOW_UP * (share + 0.1 * promise) / (line.started**0.7 + 2 * line.running)
+                values[name] = FOLLOW_UP * trust * (share + 0.1 * promise) / (line.started**0.7 + 2 * line.running)
         return {name: value for name, value in values.items() if not self.lines[name].closed}
 
     def _next_task(self) -> Task | None:
@@ -142,11 +147,12 @@ class Planner:
         values, now = self._values(), time.monotonic()
         left, cores = self._deadline() - now - self._start_up(), self.scheduler.pool.cores
         capacity = 0.96 * left * cores - self._outstanding()
+        for line in self.lines.values():
+            needed = line.guess(line.recipe.model) * self._correction(line) * line.least_effort
+            line.is_stuck |= bool(line.results) and needed > 0.6 * capacity
         menus = {name: self._menu(self.lines[name], left) for name in values}
         bids = {name: self._bid(self.lines[name], values[name], menus[name]) for name in values if menus[name]}
         shares = allocate(bids, capacity)
-        import os  # TRACE
-        if os.environ.get("TR"): say(f"   ? left {left:.1f} cap {capacity:.1f} " + " ".join(f"{n}:{values[n]:.2f}/{s:.1f}[{bids[n].least:.1f}-{bids[n].most:.1f}]" for n, s in sorted(shares.items(), key=lambda i: -values[i[0]])[:6]))  # TRACE
         if not shares:
             return self._last_resort(values, min(capacity, left * self.trainer.folds.count))
         name = max(shares, key=lambda name: values[name] * (1 if self.lines[name].started else 4))
@@ -154,13 +160,14 @@ class Planner:
         cost, model = affordable[-1]
         seconds = min(OVERRUN * max(cost, shares[name], capacity * values[name] / sum(values.values())), capacity)
         seconds -= self._shared(self.lines[name])
-        return self._start(self.lines[name], model, 1.0, seconds, left) or self._next_task()
+        return self._start(self.lines[name], model, 1.0, seconds) or self._next_task()
 
     def _menu(self, line: Line, left: float) -> list[tuple[float, Model]]:
         """What the line could train next, by cost, as far as each fold can end in time."""
         correction = self._correction(line)
         costs = {line.guess(model) * correction + self._shared(line): model for model in line.options().values()}
-        waves = math.ceil(line.fits * self.trainer.threads / self.scheduler.pool.cores)
+        lanes = len(self.scheduler.cards) if line.size.on_gpu else self.scheduler.pool.cores / self.trainer.threads
+        waves = math.ceil(line.fits / lanes)
         speed = self.trainer.threads**0.6 if line.recipe.model.is_booster else 1
         return [(cost, costs[cost]) for cost in sorted(costs) if cost / line.fits / speed * waves < 0.9 * left]
 
@@ -173,34 +180,31 @@ class Planner:
         full = line.guess(line.recipe.model) * self._correction(line)
         kin = [other for other in self.lines.values() if other.family == line.family]
         is_first = line is max(kin, key=lambda other: other.aptness) and not line.started
-        least = self._shared(line) + full * (0 if is_first else 0.7 * line.top_effort if line.started else 0.4)
+        least = self._shared(line) + full * (0 if is_first else line.least_effort if line.started else 0.4)
         return Bid(value, min(max(menu[0][0], least), max(least, menu[-1][0])), max(least, menu[-1][0]))
 
     def _last_resort(self, values: dict[str, float], capacity: float) -> Task | None:
         """When nothing fits and nothing is trained, the most promising model learns from some of the rows."""
-        if self._oofs or self.scheduler.tasks or not values:
+        if self._oofs or not values or any(line.running for line in self.lines.values()):
             return None
-        line = self.lines[max(values, key=lambda name: values[name])]
+        line = self.lines[max(values, key=lambda name: (not self.lines[name].size.shared_seconds, values[name]))]
         model = next(iter(line.options().values()))
         shares = (2.0**-halvings for halvings in range(12) if line.size.rows >> halvings > 200 or not halvings)
         row_share = 1.0
         for row_share in shares:
             if line.guess(model, row_share) < 0.5 * capacity:
                 break
-        return self._start(line, model, row_share, max(0.6 * capacity, 0.1), math.inf)
+        return self._start(line, model, row_share, max(0.6 * capacity, 0.1))
 
-    def _start(self, line: Line, model: Model, row_share: float, seconds: float, left: float) -> Task | None:
+    def _start(self, line: Line, model: Model, row_share: float, seconds: float) -> Task | None:
         recipe, guess = line.variant(model, row_share), line.guess(model, row_share)
         started = _Started(line, guess, time.monotonic(), self._shared(line))
-        waves = math.ceil(line.fits * self.trainer.threads / self.scheduler.pool.cores)
-        per_fit = min(seconds / line.fits, 0.85 * left / waves)
+        per_fit = seconds / line.fits
         task = self.trainer.task(recipe, per_fit, partial(self._finished, started))
-        import os  # TRACE
-        if os.environ.get("TR"): say(f"   > {recipe.name} guess {guess:.1f} x{self._correction(line):.2f} allow {per_fit*5:.1f}")  # TRACE
         if task is None:
             line.closed = True
             return None
-        started.task = task = replace(task, job_limit=self._job_limit(line, per_fit))
+        started.task = task = replace(task, job_limit=self._job_limit(line, per_fit), end_by=self._deadline())
         line.started, line.running = line.started + 1, line.running + 1
         line.top_effort = max(line.top_effort, guess / line.guess(line.recipe.model))
         self.history.append(started)

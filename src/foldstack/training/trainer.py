@@ -158,7 +158,9 @@ class Trainer:
             size = Size(
                 rows, held_out + len(data.asked), table.expected_width, outputs, table.sparse_entries, table.has_text
             )
-            size = replace(size, text_bytes=_text_bytes(data), on_gpu=self.where.device != "cpu")
+            size = replace(
+                size, text_bytes=_text_bytes(data), on_gpu=self.where.device != "cpu" and recipe.model.uses_gpu
+            )
             if View.NEIGHBOURS in recipe.model.view:
                 check_neighbours(data)
                 size = replace(size, shared_seconds=neighbour_seconds(data))
