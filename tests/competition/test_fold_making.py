@@ -182,3 +182,12 @@ def test_many_groups_give_folds_of_like_size_and_balance():
     rare = (groups % 50 == 0).astype(int)
     parts = deal_groups(groups, rare, 5, 0)
     assert np.ptp(np.bincount(parts)) < 100 and np.ptp(np.bincount(parts, rare)) < 40
+
+
+def test_hourly_rows_are_grouped_by_day_when_test_holds_other_days(contest):
+    table = rows(24 * 90).assign(when=pd.date_range("2024-01-01", periods=24 * 90, freq="h"))
+    train = table[table.when.dt.day < 20]
+    contest.write(train, table[table.when.dt.day >= 20])
+    folds = first_stage(load_competition(contest.folder, metric="auc"))
+    assert folds.kind == SplitKind.GROUPED
+    assert train.assign(fold=folds.labels).groupby(train.when.dt.date).fold.nunique().max() == 1

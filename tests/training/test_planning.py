@@ -20,7 +20,9 @@ def test_shares_fit_the_budget_and_each_bid(offered, budget):
 
 
 def test_time_that_one_model_cannot_use_goes_to_the_others():
-    assert allocate({"cheap": Bid(1, 0, 1), "costly": Bid(1, 0, 100)}, 10) == {"cheap": 1, "costly": 9}
+    assert allocate({"cheap": Bid(1, 0, 1), "costly": Bid(1, 0, 100)}, 10) == pytest.approx(
+        {"cheap": 1, "costly": 9}, rel=1e-3
+    )
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def folder_to_show(given: str | Path | Folder | None) -> Folder:
     folder = find_folder(given)
     if not folder.root.is_dir():
         raise InputError(f"There is no folder {folder.root}. Give the competition's folder with --dir.")
-    demo = Folder(folder.root / ".demo")
+    demo = folder.demo
     if demo.folds.exists() and not folder.folds.exists() and not has_inputs(folder):
         print(f"There is nothing in {folder.input}, so this shows the demo.", file=sys.stderr)
         return demo

@@ -131,7 +131,7 @@ def _submit(
     }
     folder.submission_record.unlink(missing_ok=True)  # so that a crash from here on never looks current
     write_bytes(folder.fitted_stack, pack(fitted))
-    write_rows(folder.submissions / "stack_oof.parquet", competition, competition.train_ids, nested)
+    write_rows(folder.stack_oof, competition, competition.train_ids, nested)
     save_submission(folder, content, record)
     say(f"{models_table(record, saved)}\n{verdict(record)}\nWrote {folder.submission}")
     return record

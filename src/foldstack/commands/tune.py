@@ -64,7 +64,7 @@ def tune(
 
     with Publisher(home) as publisher, Trainer(competition, folds, where) as trainer, threadpool_limits(1):
         key = digest(trainer.fingerprint(recipe), metric.key, repr(probe.distributions), example)
-        path = home.oof / ".tuning" / f"{recipe.name}-{key}.json"
+        path = home.studies / f"{recipe.name}-{key}.json"
         with _own_turn(path.with_name(f".{path.stem}.lock"), deadline) as is_ours:
             if not is_ours:
                 return None

@@ -13,7 +13,7 @@ TRAIN_ROWS, TEST_ROWS = 2000, 500
 
 def demo_folder(folder: Folder) -> Folder:
     """The demo's own folder under this one. It runs this one's scripts, and changes nothing else."""
-    demo = Folder(folder.root / ".demo")
+    demo = folder.demo
     with locked(demo.root / ".lock"):
         _keep(demo.root / ".gitignore", "*\n")
         for name, table in _tables().items():

@@ -13,6 +13,10 @@ class Folder:
     root: Path
 
     @property
+    def demo(self) -> "Folder":
+        return Folder(self.root / ".demo")
+
+    @property
     def settings(self) -> Path:
         return self.root / "competition.toml"
 
@@ -48,6 +52,10 @@ class Folder:
         return self.oof / ".unfinished"
 
     @property
+    def studies(self) -> Path:
+        return self.oof / ".tuning"
+
+    @property
     def fitted_features(self) -> Path:
         """What kept models need in order to read new rows."""
         return self.oof / ".features"
@@ -72,6 +80,10 @@ class Folder:
     @property
     def fitted_stack(self) -> Path:
         return self.submissions / "stack.bin"
+
+    @property
+    def stack_oof(self) -> Path:
+        return self.submissions / "stack_oof.parquet"
 
     @property
     def earlier_submissions(self) -> Path:

@@ -14,10 +14,13 @@ from typing import TypeVar
 import numpy as np
 
 from foldstack.features.columns import FEW_LEVELS, LARGEST, Columns, Key
+from foldstack.features.scaling import Scaler
 from foldstack.features.target_encoding import Teacher, joint_codes
 
 MAX_ROWS = 50_000
+MAX_CELLS = 20_000_000
 MAX_BOOSTER_CELLS = 400_000
+MAX_BOOSTER_COLUMNS = 150
 MAX_PAIRED_KEYS = 14
 MAX_ENCODED_COLUMNS = 36
 MAX_FORMULA_NUMBERS = 10
@@ -48,7 +51,9 @@ def apply_formula(numbers: np.ndarray, formula: Formula) -> np.ndarray:
 
 
 def select(columns: Columns, keys: list[Key], teacher: Teacher, seed: int) -> Selection:
-    chosen = np.random.default_rng(seed).permutation(len(teacher.rows))[:MAX_ROWS]
+    chosen = np.random.default_rng(seed).permutation(len(teacher.rows))[
+        : min(MAX_ROWS, MAX_CELLS // max(1, columns.numbers.shape[1]))
+    ]
     rows = teacher.rows[chosen]
     numbers, codes = columns.numbers[rows], np.asfortranarray(columns.keys[rows])
     usable = [place for place, key in enumerate(keys) if key.carries_over]
@@ -99,11 +104,16 @@ def _booster_errors(plain: np.ndarray, answers: np.ndarray, seed: int) -> tuple[
     parameters = {"learning_rate": 0.25, "num_leaves": 16, "max_bin": 63, "num_threads": 1, "verbose": -1}
     parameters |= {"seed": seed, "force_col_wise": True, "deterministic": True, "feature_pre_filter": False}
     errors, gains = [], np.zeros(plain.shape[1])
+    shown = np.arange(plain.shape[1])
+    if len(shown) > MAX_BOOSTER_COLUMNS:
+        covariances = centred[fitted].T @ Scaler.fit(plain[:500]).transform(plain[fitted])
+        shown = np.sort(np.argsort(-np.abs(covariances).max(axis=0), kind="stable")[:MAX_BOOSTER_COLUMNS])
+        plain = plain[:, shown]
     for goal in (centred @ directions).T:
         goal = goal / (goal.std() or 1)
         booster = lightgbm.train(parameters, lightgbm.Dataset(plain[fitted], goal[fitted]), 30)
         errors.append(goal - booster.predict(plain, num_threads=1))
-        gains += booster.feature_importance("gain")
+        gains[shown] += booster.feature_importance("gain")
     return np.array(errors).T, gains
 
 

@@ -48,6 +48,9 @@ class Booster(Model):
         distance = (5 + 0.25 * size.rows ** (1 / 3)) * (32 / leaves) ** 0.7 * (1 if self.view.is_encoded else 1.4)
         return float(min(self.max_rounds, self.patience + distance / self.rate))
 
+    def binning_seconds(self, size: Size) -> float:
+        return size.columns * (7e-8 * size.rows + 6e-4)
+
     def with_effort(self, effort: float) -> Self:
         rate = min(max(self.rate / effort, min(self.rate, 0.008)), max(self.rate, self.fastest_rate))
         return self if rate == self.rate else self.changed(learning_rate=rounded(rate))
@@ -85,8 +88,8 @@ class LightGBM(Booster):
         leaves = self.parameters.get("num_leaves", 31)
         columns = size.columns * self.parameters.get("feature_fraction", 1)
         per_tree = 1e-9 * (size.rows * (35 + 0.9 * columns * np.log2(leaves)) + 9 * size.asked * np.log2(leaves))
-        per_tree += 1e-6 * leaves * (6 + 1.2 * columns)
-        return float(5e-8 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_tree)
+        per_tree += 1e-6 * leaves * (6 + 1.6 * columns)
+        return float(self.binning_seconds(size) + self.expected_rounds(size) * size.outputs * per_tree)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -170,7 +173,7 @@ class XGBoost(Booster):
         columns = size.columns * self.parameters.get("colsample_bytree", 1)
         per_tree = 1e-9 * (size.rows * (50 + 0.5 * size.columns * depth) + 4 * size.asked * depth)
         per_tree += 1e-6 * min(2**depth, size.rows / 100) * (4 + 2 * columns)
-        return float(1e-7 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_tree)
+        return float(self.binning_seconds(size) + self.expected_rounds(size) * size.outputs * per_tree)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -240,7 +243,7 @@ class CatBoost(Booster):
         depth, columns = self.parameters.get("depth", 6), size.columns * self.parameters.get("rsm", 1)
         per_round = 1e-9 * size.rows * (90 + 1.5 * columns * depth) / size.outputs**0.4
         per_round += 2**depth * columns * (4e-7 if size.outputs == 1 else 1.5e-6)
-        return float(0.1 + 6e-8 * size.rows * size.columns + self.expected_rounds(size) * size.outputs * per_round)
+        return float(0.1 + self.binning_seconds(size) + self.expected_rounds(size) * size.outputs * per_round)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {

@@ -47,7 +47,7 @@ class Evidence:
 
     @property
     def stack_oof(self) -> Path:
-        return self.competition.folder.submissions / "stack_oof.parquet"
+        return self.competition.folder.stack_oof
 
     @cached_property
     def leaders(self) -> list[Record]:

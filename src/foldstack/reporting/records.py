@@ -45,7 +45,7 @@ def superseded_paths(folder: Folder) -> list[Path]:
 
 
 def tuning_paths(folder: Folder) -> list[Path]:
-    return sorted(folder.oof.glob(".tuning/[!.]*.json"))
+    return sorted(folder.studies.glob("[!.]*.json"))
 
 
 def submission_paths(folder: Folder) -> list[Path]:

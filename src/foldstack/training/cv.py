@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +121,7 @@ def needs_refit(recipe: Recipe, data: Dataset) -> bool:
 
 
 def mean_prediction(data: Dataset, predictions: list[np.ndarray]) -> np.ndarray:
-    return data.metric.transform.inverse(sum(predictions) / len(predictions)).astype(np.float32)
+    return data.metric.transform.inverse(reduce(np.add, predictions) / len(predictions)).astype(np.float32)
 
 
 def advised_steps(advisers: list[FoldResult]) -> list[int]:

@@ -104,7 +104,7 @@ class Datasets:
         return replace(data, parents=parents)
 
     def _parent_columns(self, recipe: Recipe, count: int) -> dict[str, np.ndarray]:
-        competition, columns = self.competition, {}
+        competition, columns = self.competition, dict[str, np.ndarray]()
         results = list_results(competition.folder, competition.key, self.folds.key)
         current = {result.name: result for result in results if not result.stale}
         for name in recipe.stack_on:

@@ -17,6 +17,7 @@ from foldstack.core.files import digest
 from foldstack.core.packing import unpack
 from foldstack.core.scripts import read_script
 from foldstack.features.dataset import Dataset
+from foldstack.features.views import View
 from foldstack.models.protocol import Model
 from foldstack.store.sources import features_file
 from foldstack.training.cv import mean_prediction
@@ -39,10 +40,12 @@ def stored_dataset(competition: Competition, kept: Kept) -> Dataset:
     except Exception as fault:
         if record["data_key"] == competition.key and not kept.changed and folder.folds.exists():
             folds = ensure_folds(competition)
-            model = Model(record["parameters"].get("view"))
-            options = {"drop": tuple(record["drop"]), "stack_on": tuple(record["stack_on"])}
+            model = Model(View.RAW if record["parameters"].get("view") == "raw" else None)
+            recipe = Recipe(
+                kept.name, model, None, kept.own_features(), tuple(record["drop"]), tuple(record["stack_on"])
+            )
             if folds.key == record["folds_key"]:
-                return Datasets(competition, folds).get(Recipe(kept.name, model, None, kept.own_features(), **options))
+                return Datasets(competition, folds).get(recipe)
         gone = ValueError(f"{path.relative_to(folder.root)} is gone, and the data has changed since it was made")
         raise kept.unusable(fault if path.exists() else gone) from None
 

@@ -184,11 +184,13 @@ class Planner:
         return Bid(value, min(max(menu[0][0], least), max(least, menu[-1][0])), max(least, menu[-1][0]))
 
     def _last_resort(self, values: dict[str, float], capacity: float) -> Task | None:
-        """When nothing fits and nothing is trained, the most promising model learns from some of the rows."""
+        """When nothing fits and nothing is trained, a quick and promising model learns from some of the rows."""
         if self._oofs or not values or any(line.running for line in self.lines.values()):
             return None
-        line = self.lines[max(values, key=lambda name: (not self.lines[name].size.shared_seconds, values[name]))]
-        model = next(iter(line.options().values()))
+        quickest = {name: next(iter(self.lines[name].options().values())) for name in values}
+        costs = {name: self.lines[name].guess(quickest[name]) + self._shared(self.lines[name]) for name in values}
+        name = max(values, key=lambda name: values[name] ** 2 / costs[name])
+        line, model = self.lines[name], quickest[name]
         shares = (2.0**-halvings for halvings in range(12) if line.size.rows >> halvings > 200 or not halvings)
         row_share = 1.0
         for row_share in shares:

@@ -99,7 +99,8 @@ def _with_keywords(text: str, call: ast.Call, values: dict[str, Any]) -> str:
     added = [f"{name}={_written(value)}" for name, value in values.items() if name not in present]
     edits = [(*_span(text, word), f"{name}={_written(values[str(name)])}") for name, word in present.items()]
     closing = _span(text, call)[1] - 1
-    if added and (arguments := [_span(text, node) for node in (*call.args, *call.keywords)]):
+    given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+    if added and (arguments := [_span(text, node) for node in given]):
         start, end = max(arguments)
         if not re.match(r"[\s)]*,", re.sub("#.*", "", text[end:closing])):
             edits.append((end, end, ","))

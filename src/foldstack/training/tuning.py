@@ -75,7 +75,7 @@ class Tuner:
             shown = [trial for earlier, trial in sorted(done.items()) if earlier <= horizon]
             trial = self.study.propose(number, shown, self._is_new)
             self.is_used_up = trial is None
-            return trial and self._task(trial, shown)
+            return None if trial is None else self._task(trial, shown)
 
         def progress() -> float:
             return max(len(done) / trials, (time.monotonic() - start) / max(1e-3, deadline - start))
