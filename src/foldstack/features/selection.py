@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from foldstack.features.columns import FEW_LEVELS, LARGEST, Columns, Key
+from foldstack.features.parts import Part
 from foldstack.features.scaling import Scaler
 from foldstack.features.target_encoding import Teacher, joint_codes
 
@@ -29,6 +30,8 @@ MAX_COUNTS = 10
 MANY_ANSWERS = 4
 FORMULA_ROWS = 15_000
 CLEAR = 2.5  # standard errors
+DECISIVE = 8.0
+MAX_IDENTITIES, MAX_IDENTITY_ROWS = 9, 300_000
 SMOOTHING = 5.0
 OPERATIONS = {"/": np.divide, "-": np.subtract, "*": np.multiply}
 
@@ -77,6 +80,8 @@ def select(columns: Columns, keys: list[Key], teacher: Teacher, seed: int) -> Se
     for place in by_strength:
         if strength[place] > CLEAR and place not in categories:
             judge.explain(_rank_bins(codes[:, place]))  # any model can follow a number's smooth trend
+    identities = [place for place in by_strength if _may_be_identity(keys[place])]
+    is_about_identities = sum(judge(levels((place,))) > DECISIVE for place in identities) >= 2
     singles: list[Members] = judge.pick([(place,) for place in usable], levels, room // 2)
     if teacher.answers.shape[1] > MANY_ANSWERS:  # each encoding is then too wide to spend on ordinary numbers
         by_strength = [place for place in by_strength if place in categories or (place,) in singles]
@@ -91,7 +96,19 @@ def select(columns: Columns, keys: list[Key], teacher: Teacher, seed: int) -> Se
     triples = judge.pick(wider, levels, room // 6)
     counted = judge.pick([pair for pair in candidates if sizes[pair[0]] * sizes[pair[1]] > 500], commonness, MAX_COUNTS)
     counted += [pair for pair in pairs + triples if pair not in counted and np.prod([sizes[m] for m in pair]) > 500]
-    return Selection(singles + pairs + triples, counted, formulas)
+    encoded = singles + pairs + triples
+    if is_about_identities and len(teacher.rows) <= MAX_IDENTITY_ROWS:
+        # Each pair of them is another noisy look at the same effects, so even those that overlap are worth having.
+        every = [members for size in (1, 2) for members in combinations(identities[:MAX_IDENTITIES], size)]
+        every = [tuple(sorted(members)) for members in every if len(np.unique(levels(members))) < 0.95 * len(rows)]
+        every = every[: 1 + 45 // teacher.answers.shape[1]]
+        encoded, counted = encoded + every, counted + [members for members in every if len(members) > 1]
+    return Selection(list(dict.fromkeys(encoded)), list(dict.fromkeys(counted)), formulas)
+
+
+def _may_be_identity(key: Key) -> bool:
+    is_varied_column = type(key.part) is Part and key.size > FEW_LEVELS
+    return is_varied_column and (key.is_category or bool((key.levels.dropna() % 1 == 0).all()))
 
 
 def _booster_errors(plain: np.ndarray, answers: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,9 @@ class Search:
         # The best of many close models is often only the luckiest, so it must either dominate or clearly win.
         usage = self._expansion.around.usage
         stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, margin)
-        simple = min([SINGLE, MEAN] if stands_out else [MEAN], key=self._mean_loss)
+        # A mean that is worse than its best member is weighed down by poor models, however noisy the evidence.
+        mean_is_sound = self._pooled_loss(MEAN) <= self._pooled_loss(SINGLE)
+        simple = min([SINGLE] * bool(stands_out) + [MEAN] * mean_is_sound, key=self._mean_loss, default=chosen)
         return chosen if self._beats(chosen, simple, BLEND_MARGIN - 2 * self.unseen) else simple
 
     def fit(self, settings: Settings, folds: Sequence[Fold], exact: bool = False) -> Blend:
@@ -95,6 +97,11 @@ class Search:
                 ]
             )
         return self._losses[settings]
+
+    def _pooled_loss(self, settings: Settings) -> float:
+        folds = list(self.folds.values())
+        blend = self.fit(settings, folds)
+        return sum(float(fold.scale.loss.per_row(blend.apply(fold), fold.y) @ fold.weights) for fold in folds)
 
     def _mean_loss(self, settings: Settings) -> float:
         return float(self._row_losses(settings).mean(dtype=float))
