@@ -16,11 +16,9 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from harness import hidden_answers
 
 from foldstack import load_competition
-from foldstack.competition.ids import positions
-from foldstack.competition.sheet import Sheet
-from foldstack.competition.targets import encode_target
 from foldstack.core.console import figure, table
 from foldstack.scoring.metrics import training_loss
 
@@ -56,11 +54,8 @@ def main() -> None:
 
 def scores(folder: Path, name: str, source: Path) -> tuple[float, float, float]:
     """Of the model alone, with the plain decision rule."""
-    competition, hidden = load_competition(folder), Sheet.read(source / "hidden.csv")
+    competition, y = load_competition(folder), hidden_answers(folder, source / "hidden.csv")
     metric, forward = competition.metric, competition.metric.transform.forward
-    y = encode_target(hidden, competition.target, metric)[
-        positions(competition.test_ids, competition.naming.ids(hidden))
-    ]
     found = pd.read_parquet(folder / "oof" / name / "test.parquet").iloc[:, 1:].to_numpy(float)
     cv_score = json.loads((folder / "oof" / name / "run.json").read_bytes())["cv_score"]
     return cv_score, metric.score(competition.target, y, found), training_loss(metric.loss, forward(y), forward(found))

@@ -3,7 +3,7 @@
 from foldstack import train
 from foldstack.models import ExtraTrees
 
-model = ExtraTrees(n_estimators=100, max_features=0.3, min_samples_leaf=2)
+model = ExtraTrees(n_estimators=100, max_features=0.3, min_samples_leaf=3)
 
 if __name__ == "__main__":
     train(model)

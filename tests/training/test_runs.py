@@ -152,6 +152,8 @@ def test_a_budget_cuts_a_model_that_would_take_hours_and_still_submits(ready):
     said = run(ready, "--budget", "3", "--models", "endless", "endless_script")
     assert stacked(ready) == ["prior"] and "No model finished" in said
     assert len(pd.read_csv(ready.folder / "submissions/submission.csv")) == 100
+    run(ready, "--models", "lgbm")
+    assert stacked(ready) == ["lgbm"]
 
 
 def test_what_the_clock_decided_repeats_exactly(ready):

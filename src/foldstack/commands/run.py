@@ -20,7 +20,7 @@ from foldstack.core.scripts import find_folder
 from foldstack.reading.inputs import has_inputs
 from foldstack.stacking import estimate_seconds
 from foldstack.store.results import Result, current_results, restore_variants
-from foldstack.training.fallback import save_prior
+from foldstack.training.fallback import discard_prior, save_prior
 from foldstack.training.plan_file import planned_recipes, read_plan, write_plan
 from foldstack.training.planner import Planner
 from foldstack.training.portfolio import Portfolio
@@ -58,6 +58,7 @@ def run(
 
     with Publisher(home) as publisher, Trainer(competition, folds, where, publisher.update) as trainer:
         recipes = portfolio.recipes(trainer)
+        discard_prior(home)
         restore_variants(competition, folds)
         results = current_results(competition, folds)
         with threadpool_limits(1):  # the cores belong to the workers

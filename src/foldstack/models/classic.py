@@ -40,7 +40,7 @@ class Forest(Classic):
 
     def fit(self, lesson: Lesson) -> Fitted:
         # Leaves grow with the data, or the kept trees would fill the disk.
-        smallest = self.parameters.get("min_samples_leaf", 1) * (1 if lesson.classes > 2 else 2)
+        smallest = self.parameters.get("min_samples_leaf", 1)
         leaf = max(smallest, len(lesson.train.y) // 15_000) if isinstance(smallest, int) else smallest
         fitted = fit_estimator(self.build(lesson, min_samples_leaf=leaf), lesson)
         fitted.estimator.n_jobs = 1  # threads would add up the trees in no fixed order

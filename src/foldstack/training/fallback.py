@@ -1,16 +1,27 @@
 """A submission for a budget in which no model could finish."""
 
+import shutil
+
 import numpy as np
 
 from foldstack.core.console import say
+from foldstack.core.folder import Folder
 from foldstack.models.wrappers import as_model
 from foldstack.scoring.target import Task
+from foldstack.store.results import result_identity
 from foldstack.training.cv import Outcome
 from foldstack.training.recipe import Recipe
 from foldstack.training.saving import save_result
 from foldstack.training.trainer import Trainer
 
 PRIOR = "prior"
+
+
+def discard_prior(folder: Folder) -> None:
+    """It stands in for real models only until the next run."""
+    path = folder.oof / PRIOR
+    if result_identity(path) == PRIOR:
+        shutil.rmtree(path)
 
 
 def save_prior(trainer: Trainer) -> None:
