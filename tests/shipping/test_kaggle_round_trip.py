@@ -102,7 +102,8 @@ def test_models_go_up_as_a_private_dataset_and_then_as_new_versions(trained, kag
     assert len(kaggle.calls["SaveKernel"]) == 1
 
 
-def test_a_score_comes_back_to_status_the_report_and_mlflow(trained, kaggle):
+def test_a_score_comes_back_to_status_the_report_and_mlflow(trained, kaggle, monkeypatch):
+    monkeypatch.delenv("FOLDSTACK_MLFLOW")
     assert "No submissions yet" in said(trained.cli(*SCORES))
     said(trained.cli(*SUBMIT, "--message=-k $(first) try"))
     assert kaggle.uploads == [(trained.folder / "submissions/submission.csv").read_bytes()]
