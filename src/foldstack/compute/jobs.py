@@ -2,7 +2,6 @@
 
 import math
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Protocol
 from foldstack.core import mapped
 from foldstack.core.errors import InputError, Unsuited
 from foldstack.core.packing import pack, unpack
+from foldstack.core.tracebacks import shortest_traceback
 
 
 @dataclass(frozen=True)
@@ -93,5 +93,5 @@ def perform(packed: bytes, data: Path, scratch: Path, tell: Callable[[str], None
         return refusal
     except MemoryError:
         return Unsuited("it needs more memory than there is")
-    except (Exception, SystemExit):
-        return JobFailed(traceback.format_exc())
+    except (Exception, SystemExit) as fault:
+        return JobFailed(shortest_traceback(fault))

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from foldstack.core.tracebacks import own_traceback
+
 
 class InputError(ValueError):
     """A file, setting or option is wrong. The message names the place and the fix."""
@@ -37,3 +39,8 @@ def exit_on_mistake() -> Iterator[None]:
     except KeyboardInterrupt:
         print("\nStopped. Finished work is saved; run again to resume.", file=sys.stderr)
         raise SystemExit(130) from None
+    except Exception as fault:
+        if (text := own_traceback(fault)) is None:
+            raise
+        print(text, end="", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -2,15 +2,16 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
+from inspect import getfullargspec
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from foldstack.core.errors import InputError, exit_on_mistake
+from foldstack.core.errors import InputError, exit_on_mistake, suggestion
 from foldstack.core.folder import PACKAGE, TEMPLATE, Folder
 
 NUMBERED = re.compile(r"(\d+)_(.+)\.py")
@@ -100,14 +101,25 @@ def stage(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if _reading.get():
+            _check_arguments(function, kwargs)
             raise _StageReached(args, kwargs)
         script = running_script()
         if script is None or not NUMBERED.fullmatch(script.name):
             return function(*args, **kwargs)
         with exit_on_mistake():
+            _check_arguments(function, kwargs)
             return function(*args, **kwargs)
 
     return call
+
+
+def _check_arguments(function: Callable[..., Any], names: Iterable[str]) -> None:
+    spec = getfullargspec(function)
+    known = spec.args + spec.kwonlyargs
+    for name in names:
+        if name not in known and not spec.varkw:
+            hint = f"{suggestion(name, known)} It takes: {', '.join(known)}."
+            raise InputError(f"{function.__name__}() has no argument {name!r}.{hint}")
 
 
 def read_script(folder: Folder, path: Path, module: str = "__main__") -> Reading:

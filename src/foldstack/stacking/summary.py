@@ -57,6 +57,7 @@ def models_table(record: dict[str, Any], saved: Predictions) -> str:
 
 def verdict(record: dict[str, Any]) -> str:
     error = "" if record["gain_error"] is None else f" ± {figure(record['gain_error'])}"
+    gain = f", a gain of {figure(record['gain'])}{error} on the best single model, {record['best_single']}"
     return "\n".join(
         [
             *(f"Left out {name}: {reason}." for name, reason in record["left_out"].items()),
@@ -66,6 +67,6 @@ def verdict(record: dict[str, Any]) -> str:
             ),
             *(f"For lack of time the stack cut {part}." for part in record["cut"]),
             f"Stack: {record['method']}, submitting {record['decision']}. Nested CV {record['metric']} "
-            f"{figure(record['cv_score'])}, a gain of {figure(record['gain'])}{error} on {record['best_single']}.",
+            f"{figure(record['cv_score'])}{gain if record['gain'] or record['gain_error'] else ''}.",
         ]
     )

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +19,7 @@ from foldstack.core.console import figure, say
 from foldstack.core.errors import InputError, Unsuited
 from foldstack.core.files import digest
 from foldstack.core.packing import pack
+from foldstack.core.tracebacks import shortest_traceback
 from foldstack.features.dataset import Dataset
 from foldstack.features.neighbours import check_neighbours, neighbour_seconds
 from foldstack.features.views import Table, View
@@ -220,7 +220,7 @@ class Trainer:
         self.failed[name] = fault
         ours = isinstance(fault, InputError | JobFailed)
         if self._announces:
-            say(f"{name}: FAILED: {str(fault).strip() if ours else ''.join(traceback.format_exception(fault))}")
+            say(f"{name}: FAILED: {(str(fault) if ours else shortest_traceback(fault)).strip()}")
 
     def _identity(self, recipe: Recipe) -> dict[str, Any]:
         return {
