@@ -80,6 +80,18 @@ def test_a_rows_prediction_comes_from_a_model_that_never_saw_it(problem):
     assert not outcome_of(make_recipe(None, recalls, "recalls"), *problem).oof.any()
 
 
+@pytest.mark.parametrize("name", ["gbm", "svm", "catboost", "lgbm"])
+def test_a_late_column_and_rows_that_weigh_nothing(contest, name):
+    table = rows(700).assign(day=np.arange(700) // 5, y=lambda t: pd.cut(t.x1, [-9, -0.5, 0.5, 9], labels=list("abc")))
+    weightless = table.day.between(70, 100) | ((table.y == "c") & (table.day < 70))
+    contest.write(*split(table.assign(x2=table.x2.where(table.day > 90), w=1 - weightless)))
+    competition = load_competition(contest.folder, metric="accuracy", weight="w", folds=4)
+    frame = pd.concat([competition.train, competition.test], ignore_index=True)
+    data = build_dataset("key", competition, ensure_folds(competition), frame, True, None)
+    outcome = outcome_of(next(recipe for recipe in RECIPES if recipe.name == name), competition, data)
+    assert (outcome.test.argmax(axis=1) == table.y.cat.codes[600:]).mean() > 0.6
+
+
 def test_steps_come_from_the_mean_of_the_advisers_curves():
     advisers = [FoldResult(b"", [[5, 3, 4]]), FoldResult(b"", [[5, 4, 2, 3, 6]])]
     assert advised_steps(advisers) == [3]

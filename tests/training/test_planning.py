@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foldstack.compute.jobs import Job
+from foldstack.compute.local import LocalPool
 from foldstack.core import mapped
 from foldstack.training.allocation import Bid, allocate
 from foldstack.training.recipe import is_model_script
@@ -48,3 +50,13 @@ def test_a_mapped_file_gives_back_what_went_in(tmp_path_factory, lists):
     path = tmp_path_factory.mktemp("mapped") / "value.bin"
     mapped.dump({"arrays": [np.array(values) for values in lists]}, path)
     assert [array.tolist() for array in mapped.load(path)["arrays"]] == lists
+
+
+def test_stopping_a_job_that_has_just_ended_is_harmless(tmp_path):
+    mapped.dump(0, tmp_path / "data.bin")
+    pool, job = LocalPool(1, tmp_path), Job(lambda context, data: 1 / data, tmp_path / "data.bin", ())
+    pool.start(job)
+    [(_, ending)] = pool.finished(60)
+    pool.stop(job)
+    pool.close()
+    assert "ZeroDivisionError" in str(ending)

@@ -93,6 +93,13 @@ def test_new_scripts_of_every_kind_are_trained_and_nothing_else_is(ready):
     assert "Running 24_alone.py" not in run(ready)
 
 
+def test_one_script_may_train_several_models_each_with_its_own_features(ready):
+    loop = "for n in 'ab': train(LightGBM(), name=n, features=lambda rows: rows.assign(**{n: rows.x1 + rows.x2}))"
+    script(ready, "20_both.py", f"from foldstack import train\nfrom foldstack.models import LightGBM\n{loop}")
+    run(ready, "--models", "both")
+    assert all(f'"{n}"' in (ready.folder / f"oof/{n}/importances.json").read_text() for n in "ab")
+
+
 def test_an_edit_retires_a_result_and_undoing_it_restores_it(ready):
     run(ready)
     before, lgbm = written(ready, "lgbm"), (ready.folder / "src/02_lgbm.py").read_text()

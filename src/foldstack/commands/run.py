@@ -30,6 +30,7 @@ from foldstack.training.trainer import Trainer, Where
 
 PUBLISHING_SECONDS = 0.3
 OVERTIME = 1.4  # seconds by which the last steps may pass the budget rather than be cut; the promise is 2 and 5%
+AFFORDS_MLFLOW = 12  # with a smaller budget, MLflow starts only once the first model is safe
 FOR_OTHER_SCRIPTS = 0.4  # of the time that is left
 
 
@@ -59,6 +60,7 @@ def run(
     with Publisher(home) as publisher, Trainer(competition, folds, where, publisher.update) as trainer:
         recipes = portfolio.recipes(trainer)
         discard_prior(home)
+        current_results(competition, folds)  # which frees the names of superseded variants
         restore_variants(competition, folds)
         results = current_results(competition, folds)
         with threadpool_limits(1):  # the cores belong to the workers
@@ -114,7 +116,8 @@ def _spend(
 
     def plan_until(end: float) -> None:
         if recipes:
-            publisher.warm_up()
+            if budget >= AFFORDS_MLFLOW:
+                publisher.warm_up()
             saved = current_results(competition, trainer.folds)
             Planner(trainer, saved, lambda models: end - _reserve(competition, models)).spend(recipes, not is_rerun)
 

@@ -86,7 +86,8 @@ class LocalPool:
 
     def stop(self, job: Job) -> None:
         self.notes.pop(job, None)
-        self._busy.pop(job).end()
+        if worker := self._busy.pop(job, None):  # it may have ended in the same instant as the job that failed
+            worker.end()
 
     def close(self) -> None:
         for worker in (*self._idle, *self._busy.values()):

@@ -71,6 +71,10 @@ class Dataset:
             train, valid = train[~is_held[train]], np.flatnonzero(is_held)
         return np.concatenate([train, self.train_count + np.flatnonzero(~self.barred[held].any(axis=0))]), valid
 
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """Rows that all weigh nothing count equally."""
+        return None if self.weights is None or not self.weights[rows].any() else self.weights[rows]
+
     def blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
         """An inner split of training rows that respects the folds' groups and order."""
         own = rows < self.train_count

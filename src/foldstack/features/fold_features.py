@@ -82,7 +82,7 @@ def _teacher(data: Dataset, cut: Cut) -> Teacher:
     return Teacher(
         rows=rows,
         answers=answers[:, :MAX_ANSWERS],
-        weights=np.ones(len(rows)) if data.weights is None else data.weights[rows],
+        weights=np.ones(len(rows)) if (weights := data.weights_of(rows)) is None else weights,
         blocks=data.blocks(rows, TIME_BLOCKS if in_time_order else BLOCKS),
         in_time_order=in_time_order,
         of_classes=data.target.is_classification,

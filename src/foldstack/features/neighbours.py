@@ -42,9 +42,9 @@ def neighbour_seconds(data: Dataset) -> float:
 
 
 def neighbour_features(data: Dataset, cut: Cut, remember: Callable[[str, Callable[[], Any]], Any]) -> FoldFeatures:
-    count = data.folds.count
+    count, held_out = data.folds.count, (cut.fold, *cut.others)
     # Starting after its own fold, each worker first computes a part that the others are not at.
-    folds = [fold % count for fold in range(2 * cut.fold + 1, 2 * cut.fold + 1 + count) if fold % count != cut.fold]
+    folds = [fold % count for fold in range(2 * cut.fold + 1, 2 * cut.fold + 1 + count) if fold % count not in held_out]
     parts = {fold: remember(f"{data.key}-near{fold}", partial(_nearest, data, fold)) for fold in folds}
     distances = np.sort(np.concatenate([parts[fold] for fold in sorted(parts)], axis=2), axis=2)
     columns = []

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from foldstack.core.errors import InputError, suggestion
+from foldstack.core.errors import InputError, Unsuited, suggestion
 from foldstack.models.protocol import Fitted, Lesson, Model, Size, rounded
 from foldstack.scoring.metrics import Loss
 
@@ -109,7 +109,9 @@ def _under_main_names(parameters: dict[str, Any]) -> dict[str, Any]:
 
     main = {alias: name for name, aliases in _ConfigAliases._get_all_param_aliases().items() for alias in aliases}
     for name in parameters.keys() - main.keys():
-        raise InputError(f"LightGBM has no parameter {name!r}.{suggestion(name, main)}")
+        raise InputError(
+            f"LightGBM has no parameter {name!r}.{suggestion(name, main.values()) or suggestion(name, main)}"
+        )
     return {main[name]: value for name, value in parameters.items()}
 
 
@@ -227,7 +229,12 @@ class CatBoost(Booster):
         )
         booster = catboost.CatBoost(parameters)
         callbacks = None if on_gpu else [_CatBoostWatcher(lesson, self.patience)]
-        booster.fit(train, eval_set=watched or None, callbacks=callbacks)
+        try:
+            booster.fit(train, eval_set=watched or None, callbacks=callbacks)
+        except catboost.CatBoostError as fault:
+            if "either constant or ignored" in str(fault):
+                raise Unsuited("no feature varies in a fold's training rows") from None
+            raise
         if on_gpu:
             lesson.curve, lesson.taken = (
                 booster.evals_result_.get("validation", {}).get(objective, []),

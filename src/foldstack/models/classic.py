@@ -153,6 +153,10 @@ class GradientBoosting(Classic):
     def fit(self, lesson: Lesson) -> Fitted:
         absolute = {"loss": "absolute_error"} if lesson.loss is Loss.ABSOLUTE else {}
         booster = self.build(lesson, early_stopping=False, **absolute)
+        booster.max_iter = lesson.steps or booster.max_iter
+        lesson.stop_at = np.inf  # every round is fitted before any is judged, so a cut would save nothing
+        if (is_blank := np.isnan(lesson.train.x).all(axis=0)).any():  # which scikit-learn cannot bin
+            lesson.train = replace(lesson.train, x=np.where(is_blank, 0, lesson.train.x))
         fitted = _StagedFit(fit_estimator(booster, lesson).estimator, lesson.classes)
         stages = fitted.stages(lesson.watch.x) if lesson.watch else None
         for _ in range(booster.n_iter_):

@@ -84,7 +84,8 @@ def restore_variants(competition: "Competition", folds: "Folds") -> None:
     for path in sorted(folder.history.glob(f"*/*/{RECORD}"), reverse=True):
         name = path.parent.parent.name
         result = _judged(path.parent, competition.key, folds.key, sources, name)
-        if result.record and result.record.get("derived") and not result.stale and not (folder.oof / name).exists():
+        is_variant = result.record and result.record.get("derived") and sources.find(result.record["script"])
+        if is_variant and not result.stale and not (folder.oof / name).exists():
             install(folder, name, path.parent)
 
 

@@ -66,7 +66,9 @@ class Datasets:
         return {name: result_identity(self.competition.folder.oof / name) for name in recipe.stack_on}
 
     def key(self, recipe: Recipe) -> str:
-        own = recipe.features and (self.sources.of(recipe.script) if recipe.script else pack(recipe.features).hex())
+        # One script may train several models, each with a function of its own.
+        in_script = self.sources.of(recipe.script), recipe.written_name or recipe.name
+        own = recipe.features and (in_script if recipe.script else pack(recipe.features).hex())
         shared = self.competition.key, self.folds.key, self.competition.settings.seed, self.sources.of(None)
         return digest(shared, self._library, own, recipe.drop, self.parents(recipe), View.RAW in recipe.model.view)
 

@@ -82,6 +82,8 @@ def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
     train_rows, valid_rows = data.split(order.cut)
     if order.row_share < 1:
         train_rows = train_rows[np.random.default_rng(order.seeds[0]).random(len(train_rows)) < order.row_share]
+    if (weights := data.weights_of(train_rows)) is not None:
+        train_rows = train_rows[weights > 0]  # or a class could be there in name only
     is_watched = model.learns_in_steps and order.steps is None
     train, watch = _batch(table, train_rows), _batch(table, valid_rows) if is_watched else None
     classes = len(data.target.classes) if data.target.is_classification else 0
@@ -149,8 +151,7 @@ def _seed(data: Dataset, cut: Cut, seed: int) -> int:
 
 def _batch(table: Table, rows: np.ndarray) -> Batch:
     data = table.data
-    weights = None if data.weights is None else data.weights[rows]
-    return Batch(table.take(rows), data.metric.transform.forward(data.y[rows]), weights)
+    return Batch(table.take(rows), data.metric.transform.forward(data.y[rows]), data.weights_of(rows))
 
 
 def _with_predictions(result: FoldResult, kept: FoldModel, table: Table, predicts_test: bool) -> FoldResult:

@@ -34,5 +34,9 @@ def planned_recipes(folder: Folder, recipes: list[Recipe]) -> list[Recipe]:
     planned = []
     for name, entry in read_plan(folder)["models"].items():
         if (script := entry.pop("script")) in by_script:
+            # JSON has no tuples, and a list would make another fingerprint.
+            entry["parameters"] = {
+                key: tuple(v) if isinstance(v, list) else v for key, v in entry["parameters"].items()
+            }
             planned.append(by_script[script].derived(name, Variant(**entry)))
     return planned

@@ -64,17 +64,22 @@ class Planner:
             lambda: (time.monotonic() - start) / max(1e-3, self._deadline() - start),
         )
         untried = [name for name, line in self.lines.items() if not line.started and not line.closed]
-        if untried := untried + [recipe.name for recipe in self._waiting]:
+        for recipe in self._waiting:
+            say(f"{recipe.name}: left out, because {', '.join(recipe.stack_on)} must first be trained as written.")
+        if untried:
             say(f"Skipped, as not worth their time in this budget: {', '.join(untried)}.")
         if follow_up and self._has_stalled():
-            say("Stopped early: more models were adding next to nothing.")
+            reason = "more added next to nothing" if len(self.losses) < MAX_MODELS else "one run trains no more"
+            say(f"Stopped early at {len(self._oofs)} models: {reason}.")
 
     def _deadline(self) -> float:
         return self.stop_at(len(self._oofs) + len(self.scheduler.tasks))
 
     def _open_lines(self) -> None:
         trainer = self.trainer
-        for recipe in [recipe for recipe in self._waiting if set(recipe.stack_on) <= self._oofs.keys()]:
+        for recipe in [
+            recipe for recipe in self._waiting if set(recipe.stack_on) <= trainer.records.keys() | self._oofs.keys()
+        ]:
             self._waiting.remove(recipe)
             if not (size := trainer.size(recipe)):
                 continue

@@ -46,10 +46,12 @@ class Recipe:
     tuned: bool = False
     space: Callable[[Any], dict[str, Any]] | None = None
     variant: Variant = Variant()
+    written_name: str = ""  # of the recipe that a variant was derived from
     source: bytes = b""  # the script as it was read
 
     def derived(self, name: str, variant: Variant) -> "Recipe":
-        return replace(self, name=name, model=self.model.changed(**variant.parameters), variant=variant)
+        model = self.model.changed(**variant.parameters)
+        return replace(self, name=name, written_name=self.written_name or self.name, model=model, variant=variant)
 
 
 def make_recipe(script: Path | None, model: Any, name: str | None = None, view: Any = None, **options: Any) -> Recipe:
