@@ -5,7 +5,6 @@ from pathlib import Path
 from foldstack.commands.publishing import Publisher, folder_to_show
 from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
-from foldstack.core.console import say
 from foldstack.core.folder import Folder
 from foldstack.reporting.report import write_report
 
@@ -16,4 +15,3 @@ def report(folder: str | Path | Folder | None = None) -> None:
     with Publisher(folder) as publisher:
         publisher.update()
         write_report(competition, ensure_folds(competition), always=True)
-        say(f"Wrote {folder.report}")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from foldstack import __version__
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
+from foldstack.core.console import say
 from foldstack.core.files import digest, stamp, write_bytes
 from foldstack.reporting import data_sections, error_sections, model_sections
 from foldstack.reporting.evidence import Evidence
@@ -46,6 +47,7 @@ def write_report(competition: Competition, folds: Folds, deadline: float | None 
         except OutOfTime:
             sections[name], seal = [note("The budget left no time for this. `foldstack report` adds it.")], b""
     write_bytes(path, page(title(competition.folder), _opening(evidence), sections).encode() + seal)
+    say(f"Wrote {path}")
 
 
 def _key(evidence: Evidence) -> str:
