@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +36,9 @@ def main(runs: int) -> None:
     while killed < runs:
         folder = fresh()
         process = psutil.Popen(command(folder, *RUN), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        time.sleep(rng.uniform(0.1, seconds))
-        if process.poll() is None:
+        try:
+            process.wait(rng.uniform(0.1, seconds))
+        except psutil.TimeoutExpired:
             children = process.children(recursive=True)
             process.send_signal(signal.SIGKILL if killed % 5 else signal.SIGINT)
             process.wait()

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from foldstack.compute.jobs import Job
 from foldstack.compute.local import LocalPool
+from foldstack.compute.scheduler import Scheduler, Task
 from foldstack.core import mapped
 from foldstack.training.allocation import Bid, allocate
 from foldstack.training.recipe import is_model_script
@@ -60,3 +61,14 @@ def test_stopping_a_job_that_has_just_ended_is_harmless(tmp_path):
     pool.stop(job)
     pool.close()
     assert "ZeroDivisionError" in str(ending)
+
+
+def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions(tmp_path):
+    scheduler = Scheduler(LocalPool(2, tmp_path), [])
+    fits = [Job(print, tmp_path, (), checkpoint=tmp_path / str(fold)) for fold in range(2)]
+    scheduler.tasks = [Task("first batch", None, print, later_fits=1.4, batch=fits)]
+    assert scheduler._turn(fits[0]).share < 1 / 2.4
+    scheduler.tasks = [
+        Task("second batch", None, print, batch=[fits[0], *(Job(print, tmp_path, ()) for _ in range(5))])
+    ]
+    assert scheduler._turn(fits[0]).share > 0.8

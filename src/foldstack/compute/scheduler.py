@@ -32,6 +32,7 @@ class Task:
     on_end: Callable[[Any], None]
     job_limit: float = math.inf  # seconds after which one job shows that the task cannot finish
     end_by: float = math.inf  # on time.monotonic(); its jobs are asked to wind up in time for that
+    later_fits: float = 0  # fits, one after another, that must have their time after the first batch
     batch: list[Job] = field(default_factory=list)
     results: dict[Job, Any] = field(default_factory=dict)
 
@@ -93,10 +94,10 @@ class Scheduler:
         """So that the rest of its batch, and the batch after it, have theirs."""
         task = next(task for task in self.tasks if job in task.batch)
         lanes = len(self.cards) if job.wants_gpu else max(1, self.pool.cores // job.threads)
-        waves, waves_left = (
-            math.ceil(count / lanes) for count in (len(task.batch), len(task.batch) - len(task.results))
-        )
-        return Turn(task.end_by - time.monotonic() + time.time(), 1 / (waves_left + FOR_NEXT_BATCH * waves))
+        fits = [other for other in task.batch if other.checkpoint]  # the others only predict
+        waves, waves_left = (math.ceil(len(jobs) / lanes) for jobs in (fits, set(fits) - task.results.keys()))
+        turns = waves_left + task.later_fits + FOR_NEXT_BATCH * waves
+        return Turn(task.end_by - time.monotonic() + time.time(), 1 / max(1, turns))
 
     def _widen(self, job: Job) -> None:
         """An odd job out takes every core, once its fellows, which are about to finish, have done so."""
@@ -121,6 +122,8 @@ class Scheduler:
                 self._advance(task, [task.results[job] for job in task.batch])
 
     def _advance(self, task: Task, results: Any) -> None:
+        if task.batch:
+            task.later_fits = 0
         try:
             task.batch = task.steps.send(results)
         except StopIteration as stop:

@@ -35,6 +35,7 @@ OVERRUN = 1.8  # a fit is stopped at this multiple of its share
 PATIENCE, SMALL_GAIN = 12, 1e-4  # it stops once this many models have together gained less than this share
 MAX_MODELS = 80
 FEWEST_ROWS = 200
+REFIT = 1.4  # in fold fits; the test prediction rests on it alone, so it must not be what the clock cuts
 GRACE_SECONDS, GRACE_SHARE = 0.8, 0.02  # for a model that is nearly done; within the promise of 2 s and 5%
 
 
@@ -183,6 +184,7 @@ class Planner:
             line.closed = True
             return None
         started.task = task = replace(task, job_limit=self._job_limit(line, per_fit), end_by=self._deadline())
+        task.later_fits = REFIT * (line.fits - self.trainer.folds.count)
         line.started, line.running = line.started + 1, line.running + 1
         line.top_effort = max(line.top_effort, guess / line.guess(line.recipe.model))
         self.costs.entries.append(started)
