@@ -164,9 +164,9 @@ def test_a_budget_cuts_a_model_that_would_take_hours_and_still_submits(ready):
 
 
 def test_what_the_clock_decided_repeats_exactly(ready):
-    run(ready, "--budget", "8")
+    run(ready, "--budget", "11")
     submission, models = (ready.folder / "submissions/submission.csv").read_bytes(), stacked(ready)
-    assert "already spent" in run(ready, "--budget", "8") and stacked(ready) == models
+    assert "already spent" in run(ready, "--budget", "11") and stacked(ready) == models
     for name in models:
         shutil.rmtree(ready.folder / "oof" / name)
     run(ready, "--repeat")
