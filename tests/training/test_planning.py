@@ -7,8 +7,11 @@ from foldstack.compute.jobs import Job
 from foldstack.compute.local import LocalPool
 from foldstack.compute.scheduler import Scheduler, Task
 from foldstack.core import mapped
+from foldstack.models import LightGBM
+from foldstack.models.protocol import Size
 from foldstack.training.allocation import Bid, allocate
-from foldstack.training.recipe import is_model_script
+from foldstack.training.lines import Line
+from foldstack.training.recipe import Recipe, is_model_script
 
 seconds = st.floats(0.01, 100)
 bids = st.builds(lambda value, a, b: Bid(value, min(a, b), max(a, b)), st.floats(0.001, 1), seconds, seconds)
@@ -72,3 +75,8 @@ def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions(tmp_p
         Task("second batch", None, print, batch=[fits[0], *(Job(print, tmp_path, ()) for _ in range(5))])
     ]
     assert scheduler._turn(fits[0]).share > 0.8
+
+
+def test_a_large_test_set_is_left_time_to_be_predicted():
+    small, large = (Line(Recipe("lgbm", LightGBM()), Size(1000, asked, 10, 1), 5, 1) for asked in (500, 3000))
+    assert small.extra_predicting == 0 and large.extra_predicting > 0.9

@@ -48,6 +48,11 @@ class Line:
         return model.promise * self.aptness / (self.size.outputs**0.2 if model.is_booster else 1)
 
     @property
+    def extra_predicting(self) -> float:
+        """In fits, beyond the usual: a test set larger than train can take a booster as long as the fit did."""
+        return 0.45 * max(0, self.size.asked / self.size.rows - 0.8) if self.recipe.model.is_booster else 0
+
+    @property
     def has_more(self) -> bool:
         model = self.recipe.model
         # One that learns in steps and has no seed has already tried its whole path.

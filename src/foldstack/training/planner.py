@@ -184,7 +184,8 @@ class Planner:
             line.closed = True
             return None
         started.task = task = replace(task, job_limit=self._job_limit(line, per_fit), end_by=self._deadline())
-        task.later_fits = REFIT * (line.fits - self.trainer.folds.count)
+        waves = math.ceil(line.fits / self.scheduler.pool.cores)
+        task.later_fits = REFIT * (line.fits - self.trainer.folds.count) + waves * line.extra_predicting
         line.started, line.running = line.started + 1, line.running + 1
         line.top_effort = max(line.top_effort, guess / line.guess(line.recipe.model))
         self.costs.entries.append(started)
