@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldstack.core.errors import InputError
-from foldstack.reading.schema import Kind, infer_and_convert, infer_schema, to_numbers
+from foldstack.reading.columns import Kind
+from foldstack.reading.schema import infer_and_convert, to_numbers
 
 NAN = float("nan")
 MEASURES = [f"{number}.25" for number in range(40)]
@@ -107,7 +108,7 @@ def test_each_file_has_its_own_day_order_or_borrows_one():
         ([[*MEASURES, "about 3"]], "train.csv, data row 41"),
         ([[*MEASURES * 200, *["error"] * 20]], "20 such cells"),
         ([[f"{number} kg" for number in MEASURES], MEASURES], "train.csv, .* holds numbers in test.csv"),
-        ([cells(x=["1"], price=["1"]), cells(x=["1"], prize=["1"])], "test.csv has no column 'price'.*'prize'"),
+        ([cells(x=["1"], price=["1"]), cells(x=["1"], prize=["1"])], "test.csv lacks the feature 'price'.*'prize'"),
     ],
 )
 def test_refusals_give_the_place(files, message):
@@ -130,7 +131,7 @@ def test_a_column_that_train_leaves_blank_takes_its_kind_from_test():
 
 def test_a_stored_schema_reads_one_new_row():
     train = cells(day=["13/01/2024", "02/01/2024"], size=["1,5", "2"], code=["007", "7"], city=["Bonn", "Ulm"])
-    schema = pickle.loads(pickle.dumps(infer_schema({"train.csv": train}, train.columns)))
+    schema = pickle.loads(pickle.dumps(infer_and_convert({"train.csv": train}, train.columns)[0]))
     assert list(schema.kinds.values()) == [Kind.DATE, Kind.NUMBER, Kind.STRING, Kind.STRING]
     row = schema.convert(cells(CITY=["BONN"], day=["03/04/2024"], size=["1,250"], code=["7"]), "new.csv")
     assert row.iloc[0].tolist() == [pd.Timestamp("2024-04-03"), 1.25, "7", "Bonn"]

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from foldstack.core.errors import InputError
+from foldstack.core.folder import Folder
 from foldstack.reading import sources
 from foldstack.reading.inputs import find_inputs, find_source, has_inputs
 from foldstack.reading.tables import read_table
@@ -27,7 +28,7 @@ def fill(root, files):
     for name, data in (files if isinstance(files, dict) else dict.fromkeys(files, TABLE)).items():
         (root / "input" / name).parent.mkdir(parents=True, exist_ok=True)
         (root / "input" / name).write_bytes(data)
-    return root
+    return Folder(root)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,6 @@ def fill(root, files):
 def test_names_that_competitions_use(tmp_path, names):
     found = find_inputs(fill(tmp_path, [*names, "latest_constraints.csv", "._train.csv"]))
     assert (found.train.name, found.test.name, found.sample.name) == names
-    assert [source.name for source in found.others] == ["latest_constraints.csv"]
 
 
 def test_the_plain_name_wins_over_a_longer_one(tmp_path):
@@ -56,24 +56,24 @@ def test_the_plain_name_wins_over_a_longer_one(tmp_path):
 def test_a_tie_is_settled_in_the_settings(tmp_path):
     fill(tmp_path, ["train_identity.csv", "train_transaction.csv", "test.csv"])
     with pytest.raises(InputError, match=r'train_identity.csv, train_transaction.csv.*competition.toml.*train = "'):
-        find_inputs(tmp_path)
-    assert find_inputs(tmp_path, train="train_transaction").train.name == "train_transaction.csv"
+        find_inputs(Folder(tmp_path))
+    assert find_inputs(Folder(tmp_path), train="train_transaction").train.name == "train_transaction.csv"
     with pytest.raises(InputError, match="Did you mean 'train_identity.csv'"):
-        find_inputs(tmp_path, train="train_identiy.csv")
+        find_inputs(Folder(tmp_path), train="train_identiy.csv")
 
 
 def test_a_namesake_in_another_folder_is_not_taken_for_the_unpacked_file(tmp_path):
     fill(tmp_path, {"c.zip": zipped({"train.csv": TABLE, "test.csv": TABLE}), "original/train.csv": TABLE})
     with pytest.raises(InputError, match="c.zip/train.csv, original/train.csv"):
-        find_inputs(tmp_path)
-    assert find_inputs(tmp_path, train="c.zip/train.csv").train.member == "train.csv"
+        find_inputs(Folder(tmp_path))
+    assert find_inputs(Folder(tmp_path), train="c.zip/train.csv").train.member == "train.csv"
 
 
 def test_a_missing_file_is_named(tmp_path):
     assert not has_inputs(fill(tmp_path, ["README.md", ".gitkeep"]))
     assert has_inputs(fill(tmp_path, ["train.xlsx"]))
     with pytest.raises(InputError, match="no train file.*as CSV"):
-        find_inputs(tmp_path)
+        find_inputs(Folder(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_the_downloaded_zip_with_zips_inside(tmp_path):
 def test_a_zip_beside_its_unpacked_files(tmp_path, place):
     files = {"train.csv": TABLE, "test.csv": TABLE}
     found = find_inputs(fill(tmp_path, {"contest.zip": zipped(files), **{place + name: TABLE for name in files}}))
-    assert (found.train.path, found.others) == (tmp_path / f"input/{place}train.csv", [])
+    assert found.train.path == tmp_path / f"input/{place}train.csv"
 
 
 @pytest.mark.parametrize("name", ["train.csv.gz", "train.csv.zip"])
@@ -114,4 +114,4 @@ def test_a_bomb_is_refused(tmp_path, monkeypatch, name):
     zeros = b"0" * 2**23
     fill(tmp_path, {name: gzip.compress(zeros) if name.endswith("gz") else zipped({"train.csv": zeros})})
     with pytest.raises(InputError, match="500 times its packed size"):
-        read_table(tmp_path / "input" / name)
+        read_table(sources.Source(tmp_path / "input" / name))

@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 
 from foldstack.core.errors import InputError
 from foldstack.reading import tables
-from foldstack.reading.schema import Kind, infer_and_convert
-from foldstack.reading.tables import as_text, match_columns, read_table
+from foldstack.reading.cells import as_text
+from foldstack.reading.columns import Kind
+from foldstack.reading.names import match_columns
+from foldstack.reading.schema import infer_and_convert
+from foldstack.reading.sources import Source
+from foldstack.reading.tables import read_table
 
 CLEAN = "id,city,x\n1,Zürich,0.5\n2,São Paulo,\n3,None,7\n"
 CELLS = {"id": ["1", "2", "3"], "city": ["Zürich", "São Paulo", "None"], "x": ["0.5", "", "7"]}
@@ -18,7 +22,7 @@ CELLS = {"id": ["1", "2", "3"], "city": ["Zürich", "São Paulo", "None"], "x": 
 
 def read(folder, content):
     (folder / "train.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(folder / "train.csv")
+    return read_table(Source(folder / "train.csv"))
 
 
 FORMS = {
@@ -112,7 +116,7 @@ def test_parquet_gives_the_values_of_the_csv(tmp_path):
         index=pd.RangeIndex(5, 7, name="id"),
     )
     table.to_parquet(tmp_path / "test.parquet")
-    files = {"test.parquet": read_table(tmp_path / "test.parquet"), "train.csv": read(tmp_path, table.to_csv())}
+    files = {"test.parquet": read_table(Source(tmp_path / "test.parquet")), "train.csv": read(tmp_path, table.to_csv())}
     schema, (stored, written) = infer_and_convert(files, ["id", *table])
     pd.testing.assert_frame_equal(stored, written)
     assert (schema.kinds["day"], schema.kinds["code"]) == (Kind.DATE, Kind.STRING)

@@ -4,9 +4,9 @@ import re
 from difflib import get_close_matches
 
 from foldstack.competition.ids import ID_WORDS, is_unique
-from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet, flags, listed, loose, words_of
-from foldstack.core.errors import InputError
-from foldstack.reading.schema import Kind
+from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet, flags
+from foldstack.core.errors import InputError, listed
+from foldstack.reading.names import loose, words_of
 
 ROWS_TO_TRUST_A_BLANK = 20  # in a shorter test file, a column may be blank by chance
 PROBE_ROWS = 10_000
@@ -42,7 +42,7 @@ def _numbers_the_rows(train: Sheet, name: str, is_id: bool) -> bool:
     probe = Sheet(train.name, train.frame[[name]].iloc[:PROBE_ROWS])
     if not is_id:
         return bool(words_of(name) and flags(probe.text(name).str.isdigit()).all()) and is_unique(train.text(name))
-    return bool(flags(probe.text(name).str.fullmatch(NUMERAL)).all()) and probe.typed(name)[0] != Kind.DATE
+    return bool(flags(probe.text(name).str.fullmatch(NUMERAL)).all()) and not probe.holds_dates(name)
 
 
 def check_none_missing(train: Sheet, test: Sheet, lacking: list[str], ids: tuple[str, ...]) -> None:

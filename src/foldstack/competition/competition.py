@@ -8,7 +8,7 @@ import pandas as pd
 from foldstack.competition.ids import Naming
 from foldstack.competition.sample import Sample
 from foldstack.competition.settings import Settings
-from foldstack.competition.sheet import listed
+from foldstack.core.errors import listed
 from foldstack.core.folder import Folder
 from foldstack.reading.schema import Schema
 from foldstack.scoring.metrics import Metric, Submits

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.sheet import flags, words_of
+from foldstack.competition.sheet import flags
+from foldstack.reading.names import words_of
 
 # Whole numbers that go on counting in test may be days or patients. Only the column's name can tell.
 TIME_STEMS = ("time", "date", "hour", "day", "week", "month", "quarter", "year", "yyyy", "season", "period", "step")

@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.competition.sheet import Sheet, flags, loose, numbered, words_of
+from foldstack.competition.sheet import Sheet, flags, numbered
 from foldstack.core.errors import InputError
 from foldstack.reading.cells import TEXT
-from foldstack.reading.schema import Kind
+from foldstack.reading.names import loose, words_of
 
 SEPARATORS = ("_", "-", "|", " ", ":", "/", ".", "#", "__")
 MOST_JOINED = 6
@@ -131,12 +131,12 @@ def _plain_spelling(ids: pd.Series) -> pd.Series:
 
 
 def _as_moments(ids: pd.Series) -> pd.Series:
-    kind, values = Sheet("the ids", ids.to_frame("id")).typed("id")
-    return values.astype("int64").astype(TEXT) if kind == Kind.DATE else ids
+    values = Sheet("the ids", ids.to_frame("id")).values("id")
+    return values.astype("int64").astype(TEXT) if values.dtype.kind == "M" else ids
 
 
 def _iso(sheet: Sheet, column: str) -> pd.Series:
-    days = pa.array(sheet.typed(column)[1]).cast(pa.date32(), safe=False)
+    days = pa.array(sheet.values(column)).cast(pa.date32(), safe=False)
     return pd.Series(days.cast(pa.string()).fill_null(""), dtype=TEXT)
 
 
@@ -195,7 +195,7 @@ def _all_found(rows: np.ndarray, asked: pd.Series, sample: Sheet, test: Sheet) -
 
 
 def _date_columns(sheet: Sheet, columns: list[str]) -> list[str]:
-    return [name for name in columns if sheet.typed(name)[0] == Kind.DATE]
+    return [name for name in columns if sheet.holds_dates(name)]
 
 
 def _guesses(test: Sheet, asked: pd.Series) -> Iterator[Naming]:

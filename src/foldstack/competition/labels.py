@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet, listed
-from foldstack.core.errors import InputError
+from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet
+from foldstack.core.errors import InputError, listed
 
 MAX_CLASSES = 1000
 YES_OR_NO = {"true", "false", "yes", "no"}

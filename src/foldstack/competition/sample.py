@@ -10,8 +10,9 @@ import pandas as pd
 
 from foldstack.competition.ids import Identity, Naming, is_unique
 from foldstack.competition.labels import MAX_CLASSES, find_classes, meaning
-from foldstack.competition.sheet import Sheet, listed, loose, words_of
-from foldstack.core.errors import InputError, suggestion
+from foldstack.competition.sheet import Sheet
+from foldstack.core.errors import InputError, listed, suggestion
+from foldstack.reading.names import loose, words_of
 from foldstack.scoring.metrics import Metric, Submits
 from foldstack.scoring.target import Target, Task
 

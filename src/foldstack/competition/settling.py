@@ -11,14 +11,15 @@ from foldstack.competition.content import content_digest
 from foldstack.competition.ids import identify
 from foldstack.competition.sample import answer_columns, key_columns, shape_of, target_names
 from foldstack.competition.settings import Settings
-from foldstack.competition.sheet import Sheet, listed
+from foldstack.competition.sheet import Sheet
 from foldstack.competition.targets import check_varies, encode_target, obvious_metric, settle_target
 from foldstack.competition.weights import row_weights
-from foldstack.core.errors import InputError, suggestion
+from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
-from foldstack.reading.inputs import Source, find_inputs, find_source
+from foldstack.reading.inputs import find_inputs, find_source
 from foldstack.reading.schema import infer_and_convert
+from foldstack.reading.sources import Source
 from foldstack.scoring.metrics import Metric, find_metric
 from foldstack.scoring.target import Target
 
@@ -63,7 +64,7 @@ def settle(folder: Folder, settings: Settings, stamp: str) -> Competition:
         if name is None:
             return None
         column = train.need(name, key)
-        return _rows(features[column] if column in columns else train.typed(column)[1], kept)
+        return _rows(features[column] if column in columns else train.values(column), kept)
 
     weights = row_weights(folder, settings.weight, train, features, kept) if settings.weight else None
     group, time = split_column(settings.group, "group"), split_column(settings.time, "time")

@@ -1,6 +1,5 @@
 """An input file as it was read, with the look-ups and error places that settling a competition needs."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,35 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldstack.core.errors import InputError, suggestion
-from foldstack.reading.cells import TEXT
-from foldstack.reading.inputs import Source
-from foldstack.reading.schema import Kind, infer_and_convert, to_numbers
-from foldstack.reading.tables import as_text, match_columns, read_table
+from foldstack.core.errors import InputError, cell_place, listed, suggestion
+from foldstack.reading.cells import TEXT, as_text
+from foldstack.reading.names import find_name, match_columns
+from foldstack.reading.schema import infer_and_convert, to_numbers
+from foldstack.reading.sources import Source
+from foldstack.reading.tables import read_table
 
 # Fewer than a column of numbers allows for, since "none" or "unknown" may well be a class.
 GAP_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?"]
 NUMERAL = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-
-
-def loose(name: str) -> str:
-    """A name without its case, spacing and underscores."""
-    return re.sub(r"[\s_]+", "", name).casefold()
-
-
-def find_name(name: str, known: Iterable[str]) -> str | None:
-    """The name itself, or else the only one that differs from it in case or spacing alone."""
-    alike = [other for other in known if loose(other) == loose(name)]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
-
-
-def words_of(name: str) -> list[str]:
-    return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*", name)]
-
-
-def listed(names: Iterable[object], most: int = 6) -> str:
-    shown = [repr(str(name)) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def flags(mask: pd.Series) -> np.ndarray:
@@ -44,7 +24,7 @@ def flags(mask: pd.Series) -> np.ndarray:
 
 
 def numbered(count: int, start: int = 0) -> pd.Series:
-    return as_text(pd.Series(np.arange(start, start + count))).astype(TEXT)
+    return as_text(pd.Series(np.arange(start, start + count)))
 
 
 @dataclass(frozen=True)
@@ -54,10 +34,7 @@ class Sheet:
 
     @classmethod
     def read(cls, source: Source | Path) -> "Sheet":
-        sheet = cls(source.name, read_table(source))
-        if not len(sheet):
-            raise InputError(f"{sheet.name} has a header and no rows. Download or save it again.")
-        return sheet
+        return cls(source.name, read_table(source if isinstance(source, Source) else Source(source)))
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -89,11 +66,18 @@ class Sheet:
         return cells.astype(TEXT).fillna("") if isinstance(cells.dtype, pd.StringDtype) else self.text(column)
 
     def text(self, column: str) -> pd.Series:
-        return as_text(self.frame[column]).astype(TEXT)
+        return as_text(self.frame[column])
 
-    def typed(self, column: str) -> tuple[Kind, pd.Series]:
-        schema, (frame,) = infer_and_convert({self.name: self.frame}, [column])
-        return schema.kinds[column], frame[column]
+    def typed(self, columns: list[str]) -> pd.DataFrame:
+        """As floats, dates or text, judged from this file alone."""
+        _, (frame,) = infer_and_convert({self.name: self.frame}, columns)
+        return frame
+
+    def values(self, column: str) -> pd.Series:
+        return self.typed([column])[column]
+
+    def holds_dates(self, column: str) -> bool:
+        return self.values(column).dtype.kind == "M"
 
     def numbers(self, column: str, purpose: str) -> np.ndarray:
         """The column as floats with NaN for blanks, refusing one that holds anything else."""
@@ -110,4 +94,4 @@ class Sheet:
         )
 
     def place(self, row: int, column: str) -> str:
-        return f"{self.name}, data row {row + 1}, column {column!r}"
+        return cell_place(self.name, row, column)

@@ -12,8 +12,8 @@ from foldstack.competition.detection import as_times, is_of_moments, later_colum
 from foldstack.competition.folds import NEVER_SCORED, Folds, Split, SplitKind
 from foldstack.competition.ids import Naming, checked_ids, positions
 from foldstack.competition.settings import MAX_FOLDS, Settings
-from foldstack.competition.sheet import Sheet, listed
-from foldstack.core.errors import InputError
+from foldstack.competition.sheet import Sheet
+from foldstack.core.errors import InputError, listed
 
 FIRST_BLOCK_SHARE = 0.4  # trains the first time fold; with less, its score says little about a model of all the rows
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.sheet import flags, listed
-from foldstack.core.errors import InputError
+from foldstack.competition.sheet import flags
+from foldstack.core.errors import InputError, listed
 from foldstack.reading.cells import TEXT
 from foldstack.scoring.metrics import Submits
 from foldstack.scoring.target import Task

@@ -3,9 +3,9 @@
 import numpy as np
 
 from foldstack.competition.labels import MAX_CLASSES, class_indices, find_classes, meaning, number_in, ordinal_levels
-from foldstack.competition.sheet import Sheet, listed, words_of
-from foldstack.core.errors import InputError
-from foldstack.reading.schema import Kind
+from foldstack.competition.sheet import Sheet
+from foldstack.core.errors import InputError, listed
+from foldstack.reading.names import words_of
 from foldstack.scoring.metrics import Metric
 from foldstack.scoring.target import Target, Task
 
@@ -38,9 +38,9 @@ def obvious_metric(train: Sheet, names: list[str], sample: Sheet | None, answers
 
 def _is_quantity(train: Sheet, names: list[str], sample_has_fractions: bool) -> bool:
     for name in names:
-        kind, values = train.typed(name)
+        values = train.values(name)
         distinct = values.dropna().unique()
-        if kind == Kind.NUMBER and len(distinct) > 2:
+        if values.dtype.kind == "f" and len(distinct) > 2:
             many = len(distinct) > min(MAX_CLASSES, max(FEW_VALUES, len(train) / 10))
             if many or sample_has_fractions or (len(distinct) > FEW_VALUES and (distinct % 1).any()):
                 return True

@@ -10,7 +10,6 @@ from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import release_own_modules, working_in
-from foldstack.reading.schema import infer_and_convert
 
 
 def row_weights(folder: Folder, weight: str, train: Sheet, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
@@ -20,7 +19,7 @@ def row_weights(folder: Folder, weight: str, train: Sheet, features: pd.DataFram
         weights = train.numbers(source, "Mend the cell, or name another column with --weight.")
     else:
         others = [name for name in train.columns if name not in features.columns]
-        whole = pd.concat([features, *infer_and_convert({train.name: train.frame}, others)[1]], axis=1)
+        whole = pd.concat([features, train.typed(others)], axis=1)
         source, weights = weight, _call_weight_function(folder, weight, whole[train.columns])
     if (wrong := kept & ~(np.isfinite(weights) & (weights >= 0))).any():
         row = int(wrong.argmax())

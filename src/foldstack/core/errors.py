@@ -23,6 +23,16 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lowercase[close[0]]!r}?" if close else ""
 
 
+def listed(names: Iterable[object], most: int = 6) -> str:
+    shown = [repr(str(name)) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def cell_place(file: str, row: int, column: str) -> str:
+    """`row` counts from 0."""
+    return f"{file}, data row {row + 1}, column {column!r}"
+
+
 @contextmanager
 def exit_on_mistake() -> Iterator[None]:
     """Turn what is not a bug into one message and an exit status."""

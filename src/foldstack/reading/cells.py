@@ -1,5 +1,7 @@
 """One column's cells as Arrow text, whatever format they came from."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -37,6 +39,11 @@ def trimmed_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_trim(text.fill_null("") if text.null_count else text, PADDING)
 
 
+def as_text(column: pd.Series) -> pd.Series:
+    """The cells as text without padding; "" for a missing one."""
+    return to_series(trimmed_text(to_arrow(column)), column.index, column.name)
+
+
 def blank_to_null(text: pa.ChunkedArray) -> pa.ChunkedArray:
     lengths = pc.binary_length(text)
     return pc.if_else(pc.equal(lengths, 0), None, text) if pc.min(lengths).as_py() == 0 else text
@@ -46,3 +53,13 @@ def distinct(text: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     """The different values in order of appearance, and each row's place among them."""
     encoded = text.dictionary_encode().combine_chunks()
     return encoded.dictionary, encoded.indices
+
+
+def is_ascii(text: pa.ChunkedArray | pa.Array) -> bool:
+    return bool(pc.all(pc.string_is_ascii(text), min_count=0).as_py())
+
+
+def rewritten(words: pa.Array, rewrites: Iterable[tuple[str, str]]) -> pa.Array:
+    for pattern, replacement in rewrites:
+        words = pc.replace_substring_regex(words, pattern, replacement)
+    return words

@@ -1,13 +1,12 @@
 """What one column holds, judged from its cells in every file."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from foldstack.core.errors import InputError
+from foldstack.core.errors import InputError, cell_place
 from foldstack.reading.cells import to_arrow, trimmed_text
 from foldstack.reading.dates import from_timestamps, may_be_date, parse_dates
 from foldstack.reading.numbers import EXACT_INTEGERS, is_code, is_whole, may_be_number, parse_numbers
@@ -27,24 +26,20 @@ class Kind(StrEnum):
 EXAMPLES = {Kind.NUMBER: "1234.5", Kind.DATE: "2024-01-31"}
 
 
-@dataclass
 class Column:
     """One file's part of a column."""
 
-    file: str
-    cells: pd.Series
-
-    def __post_init__(self) -> None:
-        self.values = to_arrow(self.cells)
-        self.is_trimmed = False
+    def __init__(self, file: str, cells: pd.Series) -> None:
+        self.file, self.cells, self.values = file, cells, to_arrow(cells)
+        self._is_trimmed = False
 
     def text(self) -> pa.ChunkedArray:
-        if self.is_trimmed:
+        if self._is_trimmed:
             return self.values
         # The copy is not kept: one of every column would double the memory.
         text = trimmed_text(self.values)
-        self.is_trimmed = text.equals(self.values)
-        return self.values if self.is_trimmed else text
+        self._is_trimmed = text.equals(self.values)
+        return self.values if self._is_trimmed else text
 
     def parse(self, kind: Kind) -> Parsed:
         stored = self.values.type
@@ -81,10 +76,8 @@ class Column:
         return is_whole(parsed.values) and is_code(self.text(), parsed.values)
 
     def place(self, row: int) -> str:
-        label = self.cells.index[row]
-        number = label + 1 if isinstance(label, int | np.integer) else row + 1
         cell = trimmed_text(self.values[row : row + 1])[0].as_py()
-        return f"{self.file}, data row {number}, column {self.cells.name!r}: {cell[:40]!r}"
+        return f"{cell_place(self.file, self.cells.index[row], str(self.cells.name))}: {cell[:40]!r}"
 
     def not_a(self, kind: Kind, parsed: Parsed, reason: str) -> InputError:
         more = f" ({len(parsed.junk):,} such cells)" if len(parsed.junk) > 1 else ""
@@ -94,7 +87,7 @@ class Column:
         )
 
 
-def judge(parts: list[Column]) -> tuple[Kind, list[Parsed]]:
+def shared_kind(parts: list[Column]) -> tuple[Kind, list[Parsed]]:
     """The kind that all files share, with their parsed cells unless it is text. The first file leads."""
     for kind in (Kind.NUMBER, Kind.DATE):
         if parts[0].could_be(kind):

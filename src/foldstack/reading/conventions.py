@@ -16,14 +16,16 @@ def proven_by(columns: Iterable[Parsed]) -> Evidence:
     return frozenset().union(*(parsed.proven for parsed in columns))
 
 
-def settle(part: Column, parsed: Parsed, in_file: Evidence, elsewhere: Evidence, whole: bool | None) -> np.ndarray:
+def chosen_values(
+    part: Column, parsed: Parsed, in_file: Evidence, elsewhere: Evidence, whole: bool | None
+) -> np.ndarray:
     """The column's values. `whole` tells whether it holds only whole numbers in the other files, if any is sure."""
     values = parsed.readings[_choose(part, parsed, in_file, elsewhere, whole)] if parsed.readings else parsed.values
     if values.dtype.kind == "M":
         return np.where(values == OUT_OF_RANGE, NO_DATE, values)
-    return (
-        np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else np.require(values, requirements="W")
-    )
+    if (infinite := np.isinf(values)).any():
+        return np.where(infinite, np.nan, values)
+    return np.require(values, requirements="W")  # Arrow's memory is read-only, and the competitor may edit the table
 
 
 def _choose(part: Column, parsed: Parsed, in_file: Evidence, elsewhere: Evidence, whole: bool | None) -> Convention:

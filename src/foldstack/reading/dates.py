@@ -1,4 +1,7 @@
-"""Dates and times as they are written. Those with an offset become UTC."""
+"""Dates and times as they are written. Those with an offset become UTC.
+
+The parser in pandas guesses the day's place cell by cell. Here each cell is read both ways, and the column decides.
+"""
 
 import re
 
@@ -6,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.reading.cells import blank_to_null
+from foldstack.reading.cells import blank_to_null, rewritten
 from foldstack.reading.parsed import FIRST_CELLS, Convention, Parsed, parse_distinct
 
 MONTHS = "january february march april may june july august september october november december"
@@ -52,10 +55,7 @@ def from_timestamps(stamps: pa.ChunkedArray) -> Parsed:
 
 
 def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
-    words = pc.utf8_lower(words)
-    for pattern, replacement in REWRITES:
-        words = pc.replace_substring_regex(words, pattern, replacement)
-    found = pc.extract_regex(words, PARTS)
+    found = pc.extract_regex(rewritten(pc.utf8_lower(words), REWRITES), PARTS)
     parts = {field.name: part.fill_null("") for field, part in zip(found.type, found.flatten(), strict=True)}
     (a, a_named), (b, b_named), (c, _) = (_day_part(parts[name]) for name in "abc")
     a_size, b_size, c_size = (pc.binary_length(parts[name]).to_numpy() for name in "abc")

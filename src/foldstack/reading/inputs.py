@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.folder import Folder
-from foldstack.reading.sources import NESTED, Source, damage_refused, is_table, unpack
+from foldstack.reading.sources import Source, damage_refused, is_table, unpack
 
 MAX_NESTED_ZIPS = 3
 # Best first: a file is a candidate only when no file matches an earlier pattern.
@@ -34,18 +34,15 @@ class Inputs:
     train: Source
     test: Source
     sample: Source | None
-    others: list[Source]
 
 
-def has_inputs(folder: Folder | Path) -> bool:
+def has_inputs(folder: Folder) -> bool:
     """Whether input/ holds anything beyond notes, readable or not: real data must never give way to the demo."""
-    return any(path.suffix.lower() != ".md" for path in _files(_directory(folder)))
+    return any(path.suffix.lower() != ".md" for path in _files(folder.input))
 
 
-def find_inputs(
-    folder: Folder | Path, train: str | None = None, test: str | None = None, sample: str | None = None
-) -> Inputs:
-    directory = _directory(folder)
+def find_inputs(folder: Folder, train: str | None = None, test: str | None = None, sample: str | None = None) -> Inputs:
+    directory = folder.input
     sources = list_sources(folder)
     given = {"sample": sample, "train": train, "test": test}
     found = {role: find_source(folder, name) for role, name in given.items() if name}
@@ -62,23 +59,22 @@ def find_inputs(
             )
     if found["train"] == found["test"]:
         raise InputError(f"competition.toml gives {found['train'].name} as both train and test. Name two files.")
-    others = [source for source in sources if source not in found.values()]
-    return Inputs(found["train"], found["test"], found.get("sample"), others)
+    return Inputs(found["train"], found["test"], found.get("sample"))
 
 
-def list_sources(folder: Folder | Path) -> list[Source]:
+def list_sources(folder: Folder) -> list[Source]:
     """Every table in input/. An archive's copy of a file that also lies unpacked is left out."""
-    sources = [source for path in _files(_directory(folder)) for source in _tables_in(Source(path))]
+    sources = [source for path in _files(folder.input) for source in _tables_in(Source(path))]
     namesakes = defaultdict(list)
     for source in sources:
         namesakes[source.stem].append(source)
     return [source for source in sources if not any(_is_packed_copy(source, of) for of in namesakes[source.stem])]
 
 
-def find_source(folder: Folder | Path, name: str) -> Source:
+def find_source(folder: Folder, name: str) -> Source:
     """The table that the user means by a path below input/, a file name, or a name without its endings."""
-    directory = _directory(folder)
-    for path in (directory / name, directory.parent / name):
+    directory = folder.input
+    for path in (directory / name, folder.root / name):
         if path.is_file():
             return Source(path)
     sources = list_sources(folder)
@@ -121,10 +117,6 @@ def _words(source: Source) -> str:
     return " ".join(re.findall(r"[a-z]+", spaced.lower()))
 
 
-def _directory(folder: Folder | Path) -> Path:
-    return (folder if isinstance(folder, Folder) else Folder(Path(folder))).input
-
-
 def _hidden(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX"))
 
@@ -140,16 +132,15 @@ def _files(directory: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if not _hidden(name))
 
 
-def _tables_in(source: Source, depth: int = 0) -> Iterator[Source]:
+def _tables_in(source: Source) -> Iterator[Source]:
     if is_table(source.name):
         yield source
-    elif source.name.lower().endswith(".zip") and depth < MAX_NESTED_ZIPS:
+    elif source.name.lower().endswith(".zip") and len(source.members) < MAX_NESTED_ZIPS:
         content = io.BytesIO(unpack(source, keep_zip=True)) if source.member else source.path
         with damage_refused(source), zipfile.ZipFile(content) as archive:
             members = sorted(name for name in archive.namelist() if not any(map(_hidden, PurePosixPath(name).parts)))
         for member in members:
-            inner = f"{source.member}{NESTED}{member}" if source.member else member
-            yield from _tables_in(Source(source.path, inner), depth + 1)
+            yield from _tables_in(Source(source.path, (*source.members, member)))
 
 
 def _place(source: Source, directory: Path) -> str:

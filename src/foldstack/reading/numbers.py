@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.reading.cells import blank_to_null
+from foldstack.reading.cells import blank_to_null, is_ascii, rewritten
 from foldstack.reading.parsed import FIRST_CELLS, LONG_COLUMN, Convention, Parsed, missing_to_null, parse_distinct
 
 EXACT_INTEGERS = 2.0**53
@@ -33,12 +33,10 @@ def may_be_number(cell: str) -> bool:
 
 def parse_numbers(text: pa.ChunkedArray) -> Parsed:
     plain = _plain(text)
-    if plain is None:
+    if plain is None or _could_be_grouped(text, plain):
         return parse_distinct(text, _read)
-    fractional = not is_whole(plain)
-    if _could_be_grouped(text, plain):
-        return parse_distinct(text, _read)
-    return Parsed(plain, int((plain == plain).sum()), proven=frozenset([Convention.POINT] * fractional))
+    proven = frozenset([] if is_whole(plain) else [Convention.POINT])
+    return Parsed(plain, int((~np.isnan(plain)).sum()), proven=proven)
 
 
 def is_whole(values: np.ndarray) -> bool:
@@ -78,14 +76,13 @@ def _could_be_grouped(text: pa.ChunkedArray, values: np.ndarray) -> bool:
 
 
 def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
-    if not pc.all(pc.string_is_ascii(words)).as_py():
+    if not is_ascii(words):
         words = pc.utf8_normalize(words, "NFKC")  # full-width digits, and every kind of space
     spelled = pc.index_in(pc.utf8_lower(words), pa.array(list(WORDS), words.type))
     named = pa.array(list(WORDS.values())).take(spelled)
     percent = pc.ends_with(words, "%")
     if pc.any(pc.match_substring_regex(words, r"[^\d.,a-zA-Z-]|\d-$")).as_py():
-        for pattern, replacement in REWRITES:
-            words = pc.replace_substring_regex(words, pattern, replacement)
+        words = rewritten(words, REWRITES)
     return {
         convention: pc.coalesce(_digits(words, percent, *marks), named).to_numpy(zero_copy_only=False)
         for convention, marks in MARKS.items()

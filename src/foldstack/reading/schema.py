@@ -7,16 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from foldstack.core.errors import InputError, suggestion
+from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.reading.cells import blank_to_null, to_series
-from foldstack.reading.columns import Column, Kind, judge
-from foldstack.reading.conventions import Evidence, proven_by, settle
+from foldstack.reading.columns import Column, Kind, shared_kind
+from foldstack.reading.conventions import Evidence, chosen_values, proven_by
+from foldstack.reading.names import match_columns
 from foldstack.reading.numbers import is_whole
 from foldstack.reading.parsed import Parsed
-from foldstack.reading.tables import match_columns
 from foldstack.reading.words import composed, respelled, vocabulary
-
-__all__ = ["Kind", "Schema", "infer_and_convert", "infer_schema", "match_columns", "to_numbers"]
 
 
 @dataclass
@@ -25,7 +23,9 @@ class Schema:
     spellings: dict[str, pa.Array | None] = field(default_factory=dict)
     # What settles a new file whose own values do not, such as a single row.
     conventions: Evidence = frozenset()
-    whole: dict[str, bool] = field(default_factory=dict)
+    whole: dict[str, bool] = field(
+        default_factory=dict
+    )  # whether a column holds only whole numbers, where that is sure
 
     def convert(self, table: pd.DataFrame, file_name: str) -> pd.DataFrame:
         parts = _columns(table, file_name, list(self.kinds))
@@ -50,7 +50,7 @@ class Schema:
         typed = {}
         for name, part in parts.items():
             if name in parsed:
-                typed[name] = settle(part, parsed.pop(name), in_file, self.conventions, self.whole.get(name))
+                typed[name] = chosen_values(part, parsed.pop(name), in_file, self.conventions, self.whole.get(name))
                 continue
             text = composed(part.text())
             if name not in self.spellings:  # the first file sets the spellings
@@ -66,16 +66,12 @@ def infer_and_convert(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -
     parsed: list[dict[str, Parsed]] = [{} for _ in files]
     schema = Schema()
     for name in columns:
-        schema.kinds[name], results = judge([parts[name] for parts in files])
+        schema.kinds[name], results = shared_kind([parts[name] for parts in files])
         for of_file, result in zip(parsed, results, strict=False):
             of_file[name] = result
         schema._learn(name, results)
     indexes = [table.index for table in tables.values()]
     return schema, list(map(schema._typed, files, parsed, indexes))
-
-
-def infer_schema(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -> Schema:
-    return infer_and_convert(tables, columns)[0]
 
 
 def to_numbers(table: pd.DataFrame, column: str, file_name: str) -> np.ndarray:
@@ -86,13 +82,14 @@ def to_numbers(table: pd.DataFrame, column: str, file_name: str) -> np.ndarray:
     if parsed.readings and not parsed.proven:
         others = (Column(file_name, table[name].iloc[:1000]).parse(Kind.NUMBER) for name in table.columns)
         in_file = proven_by(other for other in others if not len(other.junk))
-    return settle(part, parsed, in_file, frozenset(), None).copy()
+    return chosen_values(part, parsed, in_file, frozenset(), None).copy()
 
 
 def _columns(table: pd.DataFrame, file_name: str, wanted: list[str]) -> dict[str, Column]:
     table = match_columns(table, wanted)
-    for name in wanted:
-        if name not in table.columns:
-            hint = suggestion(name, map(str, set(table.columns) - set(wanted)))
-            raise InputError(f"{file_name} has no column {name!r}. Add it, or mend the header.{hint}")
+    if lacking := [name for name in wanted if name not in table.columns]:
+        hint = suggestion(lacking[0], set(table.columns) - set(wanted))
+        raise InputError(
+            f"{file_name} lacks the feature {listed(lacking)}.{hint} Add it to the header, blank if unknown."
+        )
     return {name: Column(file_name, table[name]) for name in wanted}

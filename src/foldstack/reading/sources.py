@@ -19,22 +19,22 @@ MAX_UNPACKED_BYTES = 32 * 2**30
 # Real tables shrink 3 to 100 times. Small files are exempt: a constant sample submission shrinks far more.
 MAX_EXPANSION = 500
 EXEMPT_BYTES = 256 * 2**20
-NESTED = "::"  # between the members of a zip inside a zip
 ENDINGS = re.compile(r"(?i)(\.(csv|tsv|tab|txt|parquet|pq))?(\.(gz|xz|bz2|zst|zip))*$")
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
-    member: str | None = None
+    members: tuple[str, ...] = ()  # the way down through zips, outermost first
 
     @property
-    def members(self) -> list[str]:
-        return self.member.split(NESTED) if self.member else []
+    def member(self) -> str | None:
+        """Its path in the innermost zip."""
+        return self.members[-1] if self.members else None
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.members[-1]).name if self.member else self.path.name
+        return PurePosixPath(self.member).name if self.member else self.path.name
 
     @property
     def stem(self) -> str:

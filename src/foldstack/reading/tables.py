@@ -2,9 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +10,7 @@ import pyarrow.compute as pc
 
 from foldstack.core.errors import InputError
 from foldstack.reading import delimited
-from foldstack.reading.cells import PADDING, TEXT, to_arrow, to_series, trimmed_text
+from foldstack.reading.cells import PADDING, TEXT, trimmed_text
 from foldstack.reading.sources import Source, unpack
 
 MAX_COLUMNS = 100_000
@@ -22,9 +19,8 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_table(source: Source | Path) -> pd.DataFrame:
+def read_table(source: Source) -> pd.DataFrame:
     """CSV cells stay text, exactly as written. Parquet keeps its types."""
-    source = source if isinstance(source, Source) else Source(Path(source))
     name, content = source.name, unpack(source)
     separator = None
     if content.startswith(WORKBOOK_MARKS):
@@ -43,25 +39,6 @@ def read_table(source: Source | Path) -> pd.DataFrame:
     table = _to_pandas(_named(cells, header, name))
     table.attrs["separator"] = separator  # a clue to what "1,234" means
     return table
-
-
-def as_text(column: pd.Series) -> pd.Series:
-    """The cells as text without padding; "" for a missing one."""
-    return to_series(trimmed_text(to_arrow(column)), column.index, column.name)
-
-
-def match_columns(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
-    """Rename the headers that differ from a wanted one only in letter case or spacing."""
-    wanted, present = set(wanted), set(table.columns)
-    absent, spare = wanted - present, present - wanted
-    absent_keys, spare_keys = Counter(map(_key, absent)), Counter(map(_key, spare))
-    by_key = {_key(name): name for name in absent if absent_keys[_key(name)] == spare_keys[_key(name)] == 1}
-    renames = {name: by_key[_key(name)] for name in spare if _key(name) in by_key}
-    return table.rename(columns=renames) if renames else table
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def _check_width(columns: int, name: str) -> None:

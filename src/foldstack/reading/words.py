@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.reading.cells import distinct
+from foldstack.reading.cells import distinct, is_ascii, rewritten
 
 ALWAYS_KEPT = 10_000
 # In keys only: what typing and autocorrection vary.
@@ -17,7 +17,7 @@ def composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """macOS writes é as two characters, Windows breaks lines with two, and spreadsheets use no-break spaces."""
     if pc.any(pc.match_substring(text, "\r")).as_py():
         text = pc.replace_substring_regex(text, r"\r\n?", "\n")
-    if _is_ascii(text):
+    if is_ascii(text):
         return text
     words, places = distinct(text)
     # Arrow's own utf8_normalize does not compose in every version.
@@ -54,13 +54,8 @@ def _is_word(spelling: str) -> bool:
     return ordinary and max(map(len, parts), default=0) >= 3
 
 
-def _is_ascii(text: pa.ChunkedArray | pa.Array) -> bool:
-    return bool(pc.all(pc.string_is_ascii(text), min_count=0).as_py())
-
-
 def _keys(words: pa.Array) -> pa.Array:
-    keys = pc.ascii_lower(words) if _is_ascii(words) else pc.utf8_lower(pc.utf8_normalize(words, "NFKD"))
+    keys = pc.ascii_lower(words) if is_ascii(words) else pc.utf8_lower(pc.utf8_normalize(words, "NFKD"))
     if pc.any(pc.match_substring_regex(keys, r"[^ -~]|  |\.$")).as_py():
-        for pattern, replacement in REWRITES:
-            keys = pc.replace_substring_regex(keys, pattern, replacement)
+        keys = rewritten(keys, REWRITES)
     return keys

@@ -7,8 +7,9 @@ import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.labels import meaning
-from foldstack.competition.sheet import Sheet, find_name, listed
-from foldstack.core.errors import InputError
+from foldstack.competition.sheet import Sheet
+from foldstack.core.errors import InputError, listed
+from foldstack.reading.names import find_name
 from foldstack.scoring.losses import LOG1P
 from foldstack.scoring.target import Target, Task
 
