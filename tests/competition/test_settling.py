@@ -217,6 +217,14 @@ def test_a_target_that_cannot_be_learned_or_scored_is_refused(contest, labels, m
     assert "train.csv" in said and words in said
 
 
+def test_a_negative_target_is_refused_under_a_metric_like_rmsle(contest):
+    (contest.folder / "src").mkdir(parents=True)
+    (contest.folder / "src/mine.py").write_text(
+        'from foldstack import metric\n@metric(like="rmsle")\ndef score(y, p):\n    return abs(y - p).mean()'
+    )
+    assert "-2 is negative" in refusal(contest, *labelled(1, -2, 3), metric="mine:score")
+
+
 def test_the_class_limit(contest):
     table = rows(3000)
     assert len(load(contest, *split(table.assign(y=table.id % 1000)), metric="accuracy").target.classes) == 1000
@@ -243,7 +251,8 @@ def test_weights_from_a_column(contest):
     assert "data row 1" in refusal(contest, train.assign(w=-1), test)
 
 
-def test_weights_from_a_function_follow_its_edits(contest):
+def test_weights_from_a_function_follow_its_edits(contest, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     script = contest.folder / "src/weights.py"
     script.parent.mkdir(parents=True)
     train, test = split(rows().assign(holiday=lambda t: t.id % 2 == 1))

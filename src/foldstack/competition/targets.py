@@ -6,6 +6,7 @@ from foldstack.competition.labels import MAX_CLASSES, class_indices, find_classe
 from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, listed
 from foldstack.reading.names import words_of
+from foldstack.scoring.losses import LOG1P
 from foldstack.scoring.metrics import Metric
 from foldstack.scoring.target import Target, Task
 
@@ -99,10 +100,10 @@ def encode_target(sheet: Sheet, target: Target, metric: Metric) -> np.ndarray:
         return np.column_stack([class_indices(sheet, name, target.classes) for name in target.names])
     purpose = f"For classes, give a metric such as --metric accuracy in place of {metric.name}."
     y = np.column_stack([sheet.numbers(name, purpose) for name in target.names])
-    if metric.name == "rmsle" and (y < 0).any():
+    if metric.transform == LOG1P and (y < 0).any():
         row, column = np.argwhere(y < 0)[0]
         raise InputError(
-            f"{sheet.place(row, target.names[column])}: {y[row, column]:g} is negative, and rmsle takes the "
+            f"{sheet.place(row, target.names[column])}: {y[row, column]:g} is negative, and {metric.name} takes the "
             "target's logarithm. Mend the value or leave it blank, or give --metric rmse."
         )
     return y

@@ -1,20 +1,18 @@
 """Row weights, from a column of train or from the competitor's function of it."""
 
-import re
-from importlib import import_module
-
 import numpy as np
 import pandas as pd
 
 from foldstack.competition.sheet import Sheet
-from foldstack.core.errors import InputError, suggestion
+from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import release_own_modules, working_in
+from foldstack.core.own_functions import load_function
+from foldstack.core.scripts import working_in
 
 
 def row_weights(folder: Folder, weight: str, train: Sheet, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
     """The weights of the rows that are kept."""
-    if train.find(weight) or not re.fullmatch(r"[\w.]+:\w+", weight):
+    if train.find(weight) or ":" not in weight:
         source = train.need(weight, "weight")
         weights = train.numbers(source, "Mend the cell, or name another column with --weight.")
     else:
@@ -30,18 +28,9 @@ def row_weights(folder: Folder, weight: str, train: Sheet, features: pd.DataFram
 
 
 def _call_weight_function(folder: Folder, weight: str, train: pd.DataFrame) -> np.ndarray:
-    module, name = weight.split(":")
-    path = folder.src / f"{module.replace('.', '/')}.py"
-    if not path.is_file():
-        raise InputError(f"weight is {weight!r}, but there is no {path}. Write it, or correct the setting.")
-    try:
-        with working_in(folder):
-            variables = vars(import_module(module))
-            if name not in variables:
-                raise InputError(f"{path.name} has no function {name!r}.{suggestion(name, variables)} Correct weight.")
-            weights = np.asarray(variables[name](train), dtype=np.float64)
-    finally:
-        release_own_modules(folder)
+    function = load_function(folder, "weight", weight)
+    with working_in(folder):
+        weights = np.asarray(function.call(train), dtype=np.float64)
     if weights.shape != (len(train),):
         raise InputError(f"{weight} gave the shape {weights.shape}. Return one weight for each of {len(train)} rows.")
     return weights

@@ -72,7 +72,7 @@ def find_folder(given: str | Path | Folder | None = None) -> Folder:
 
 @contextmanager
 def working_in(folder: Folder) -> Iterator[None]:
-    """Let the competitor's code import its neighbours and find its competition."""
+    """Let the competitor's code import its neighbours and find its competition, then release what it imported."""
     token = _folder.set(folder)
     sys.path.insert(0, str(folder.src))
     try:
@@ -80,6 +80,7 @@ def working_in(folder: Folder) -> Iterator[None]:
     finally:
         sys.path.remove(str(folder.src))
         _folder.reset(token)
+        release_own_modules(folder)
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,6 @@ def read_script(folder: Folder, path: Path, module: str = "__main__") -> Reading
         args, kwargs = reached.args
     finally:
         _reading.reset(token)
-        release_own_modules(folder)
     return Reading(variables, args, kwargs)
 
 

@@ -1,4 +1,7 @@
-"""Metrics of scores and values: (y, predictions, weights) as 2-D arrays, averaged over the target's columns."""
+"""Metrics of scores and values: (y, predictions, weights) as 2-D arrays, averaged over the target's columns.
+
+They are not scikit-learn's, which are slow to import and check their input on each of a search's many calls.
+"""
 
 import numpy as np
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,11 +45,6 @@ class Metric:
         """Changes whenever the scores could."""
         return self.name
 
-    @property
-    def files(self) -> tuple[Path, ...]:
-        """The competitor's source files that `key` covers."""
-        return ()
-
     def require(self, task: Task) -> None:
         if task not in self.tasks:
             suited = [metric.name for metric in METRICS if task in metric.tasks]
@@ -61,8 +55,7 @@ class Metric:
             )
 
     def check(self, target: Target, y: np.ndarray, weights: Weights = None) -> None:
-        """Refuse, before any training, a target that this metric cannot score."""
-        self.require(target.task)
+        """Refuse, before any training, a formula that fails on this target. No built-in one does."""
 
     def score(
         self,

@@ -1,20 +1,17 @@
 """The competitor's own metric: a function in src/, marked with `@metric`."""
 
 import inspect
-import runpy
-import sys
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from foldstack.core.errors import InputError, suggestion
+from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest
-from foldstack.core.folder import PACKAGE, Folder
-from foldstack.core.scripts import release_own_modules, working_in
+from foldstack.core.folder import Folder
+from foldstack.core.own_functions import explained, load_function
 from foldstack.scoring.decisions import Decision
 from foldstack.scoring.fitting import Objective
 from foldstack.scoring.formulas import Weights
@@ -50,26 +47,36 @@ def metric(like: str, greater_is_better: bool | None = None) -> Callable[[Functi
     return mark
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OwnMetric(Metric):
     """Its `formula` is the competitor's function."""
 
-    sources: tuple[tuple[Path, str], ...] = ()  # with their digests; the function's file first
-    takes_weights: bool = False
-    direction_is_stated: bool = False
-    _checked: set[Target] = field(default_factory=set, compare=False)
+    path: Path
+    code_digest: str  # of its file, and of those that the file imports
+    takes_weights: bool
+    needs_weights: bool  # sample_weight has no default
+    direction_is_stated: bool
 
     @property
     def key(self) -> str:
-        return f"{self.name}:{digest([content for _, content in self.sources])}"
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return tuple(path for path, _ in self.sources)
+        return f"{self.name}:{self.code_digest}"
 
     def check(self, target: Target, y: np.ndarray, weights: Weights = None) -> None:
-        super().check(target, y, weights)
-        self._try_out(target, y, weights)
+        """Call the function on right answers and on shuffled ones: until then, a borrowed direction is a guess."""
+        right = y
+        if target.is_classification:
+            hits = y == (np.arange(len(target.classes)) if target.task is Task.MULTICLASS else 1)
+            right = 0.9 * hits + 0.1 / len(target.classes)
+        decided = self.plain_decision(target).apply(right)
+        with np.errstate(all="ignore"):
+            best = self._score(target, y, decided, weights)
+            shuffled = self._score(target, y, np.random.default_rng(0).permutation(decided), weights)
+        is_unclear = np.isnan(best - shuffled) or np.isclose(best, shuffled, rtol=1e-9, atol=0)
+        if not self.direction_is_stated and not is_unclear and (best > shuffled) != self.greater_is_better:
+            raise InputError(
+                f"{self._place} gives {best:.4g} for right answers and {shuffled:.4g} for shuffled ones, the opposite "
+                f"direction to the metric it is like. Add greater_is_better={best > shuffled} to its @metric line."
+            )
 
     def score(
         self,
@@ -79,8 +86,6 @@ class OwnMetric(Metric):
         weights: Weights = None,
         decision: Decision | None = None,
     ) -> float:
-        if target not in self._checked:
-            self._try_out(target, y, weights)
         value = self._score(target, y, (decision or self.plain_decision(target)).apply(predictions), weights)
         if not np.isfinite(value):
             raise InputError(f"{self._place} returned {value} for {len(y):,} rows. Make it return a finite number.")
@@ -102,39 +107,17 @@ class OwnMetric(Metric):
             if decided.shape[1] == 1 and self.submits is not Submits.TOP_K:
                 decided = decided[:, 0]
         # Copies, since a function that clips in place would otherwise change the saved predictions.
-        given = {"sample_weight": None if weights is None else weights.copy()} if self.takes_weights else {}
-        if weights is None and self.takes_weights and _needs_weights(self.formula):
-            given["sample_weight"] = np.ones(len(y))
+        y, decided = y.copy(), decided.astype(np.float64 if decided.dtype.kind == "f" else np.intp)
+        if weights is None and self.needs_weights:
+            weights = np.ones(len(y))
+        keywords = {} if weights is None else {"sample_weight": weights.copy()}
         try:
-            value = self.formula(
-                y.copy(), decided.astype(np.float64 if decided.dtype.kind == "f" else np.intp), **given
-            )
+            value = self.formula(y, decided, **keywords)
         except Exception as fault:
-            raise InputError(f"{self._place} failed{_explained(fault, self.files[0])}. Mend it.") from fault
+            raise InputError(f"{self._place} failed{explained(fault, self.path)}. Mend it.") from fault
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "fiub":
             raise InputError(f"{self._place} returned a {type(value).__name__}. Make it return one number.")
         return float(value)
-
-    def _try_out(self, target: Target, y: np.ndarray, weights: Weights) -> None:
-        """Call the function on right answers and on shuffled ones: until then, a borrowed direction is a guess."""
-        right = y
-        if target.is_classification:
-            hits = y == (np.arange(len(target.classes)) if target.task is Task.MULTICLASS else 1)
-            right = 0.9 * hits + 0.1 / len(target.classes)
-        decided = self.plain_decision(target).apply(right)
-        with np.errstate(all="ignore"):
-            best = self._score(target, y, decided, weights)
-            shuffled = self._score(target, y, np.random.default_rng(0).permutation(decided), weights)
-        if not self.direction_is_stated and (
-            np.isclose(best, shuffled, rtol=1e-9, atol=0) or np.isnan(best - shuffled)
-        ):
-            return
-        if not self.direction_is_stated and (best > shuffled) != self.greater_is_better:
-            raise InputError(
-                f"{self._place} gives {best:.4g} for right answers and {shuffled:.4g} for shuffled ones, the opposite "
-                f"direction to the metric it is like. Add greater_is_better={best > shuffled} to its @metric line."
-            )
-        self._checked.add(target)
 
     def _of_confusion(self, target: Target) -> Objective:
         """Fit the decision rule to the function itself, on stand-in rows that have the given confusion matrix."""
@@ -162,63 +145,28 @@ class OwnMetric(Metric):
 
     @property
     def _place(self) -> str:
-        return f"The metric {self.name.partition(':')[2]} in {self.files[0]}"
+        return f"The metric {self.name.partition(':')[2]} in {self.path}"
 
 
 def load_own_metric(name: str, folder: Folder) -> OwnMetric:
-    """From "my_metric:score" or "src/my_metric.py:score"."""
-    module, _, function_name = (part.strip() for part in name.partition(":"))
-    module = module.removesuffix(".py").removeprefix("./").replace("/", ".").removeprefix("src.")
-    if not function_name or not all(module.split(".")):
-        raise InputError(f"The metric {name!r} must name a file in src/ and a function in it, as in my_metric:score.")
-    path = folder.src / f"{module.replace('.', '/')}.py"
-    if not path.is_file():
-        close = suggestion(module, (file.stem for file in folder.src.glob("*.py")))
-        raise InputError(f"The metric {name!r} needs the file {path}, which is not there.{close} Create it there.")
-
-    variables, imported = _run(path, folder)
-    function = variables.get(function_name)
-    if not callable(function):
-        close = suggestion(function_name, (key for key, value in variables.items() if hasattr(value, MARK)))
-        raise InputError(f"{path} has no function {function_name!r}.{close} Define it, or correct the metric's name.")
-    if not hasattr(function, MARK):
-        raise InputError(f"{path}: nothing says which task and direction {function_name} has. {HOW_TO_MARK}")
-    like, direction = getattr(function, MARK)
+    function = load_function(folder, "metric", name)
+    if not hasattr(function.call, MARK):
+        raise InputError(f"{function.path}: nothing says which task and direction {function.name} has. {HOW_TO_MARK}")
+    like, direction = getattr(function.call, MARK)
     model = built_in(like)
+    weights = inspect.signature(function.call).parameters.get("sample_weight")
     return OwnMetric(
-        name=f"{module}:{function_name}",
-        formula=function,
+        name=function.name,
+        formula=function.call,
         greater_is_better=model.greater_is_better if direction is None else direction,
         tasks=model.tasks,
         submits=model.submits,
         loss=model.loss,
         transform=model.transform,
         top_k=model.top_k,
-        sources=tuple((source, file_digest(source)) for source in (path, *imported)),
-        takes_weights="sample_weight" in inspect.signature(function).parameters,
+        path=function.path,
+        code_digest=digest([file_digest(file) for file in (function.path, *function.imported)]),
+        takes_weights=weights is not None,
+        needs_weights=weights is not None and weights.default is weights.empty,
         direction_is_stated=direction is not None,
     )
-
-
-def _run(path: Path, folder: Folder) -> tuple[dict[str, Any], list[Path]]:
-    """A file's variables, and the competitor's other files that it imports."""
-    release_own_modules(folder)
-    before = set(sys.modules)
-    try:
-        with working_in(folder):
-            variables = runpy.run_path(str(path))
-        files = {Path(getattr(sys.modules[name], "__file__", None) or "") for name in set(sys.modules) - before}
-    except Exception as fault:
-        raise InputError(f"{path} failed to load{_explained(fault, path).rstrip('.')}. Mend it.") from fault
-    finally:
-        release_own_modules(folder)
-    return variables, sorted(file for file in files if folder.src in file.parents and PACKAGE not in file.parents)
-
-
-def _needs_weights(function: Callable[..., Any]) -> bool:
-    return inspect.signature(function).parameters["sample_weight"].default is inspect.Parameter.empty
-
-
-def _explained(fault: Exception, path: Path) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(fault.__traceback__) if frame.filename == str(path)]
-    return f"{f' at line {lines[-1]}' if lines else ''}: {type(fault).__name__}: {fault}"
