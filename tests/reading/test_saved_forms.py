@@ -103,6 +103,12 @@ def test_a_cell_longer_than_a_block(tmp_path):
     assert len(read(tmp_path, f'id,t\n1,"{"word, " * 600_000}"\n2,b\n').t[0]) == 3_600_000
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_a_large_file_whose_only_accent_comes_last(tmp_path, encoding):
+    table = read(tmp_path, ("id,city\n" + "1,Bonn\n" * 1_500_000 + "2,Zürich\n").encode(encoding))
+    assert list(table) == ["id", "city"] and table.city.iloc[-1] == "Zürich"
+
+
 def test_parquet_gives_the_values_of_the_csv(tmp_path):
     table = pd.DataFrame(
         {

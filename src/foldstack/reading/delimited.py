@@ -29,7 +29,7 @@ def to_utf8(content: bytes, name: str) -> bytes:
     ).best()
     if text is None:
         raise InputError(f"{name} is not text in a known encoding. Save it as CSV in UTF-8.")
-    return (content if text.encoding in ("ascii", "utf_8") else text.output()).removeprefix(b"\xef\xbb\xbf")
+    return text.output()
 
 
 def read_layout(content: bytes, name: str) -> Layout:
