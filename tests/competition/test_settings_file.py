@@ -23,12 +23,14 @@ def test_the_shipped_file_shows_every_key_with_a_valid_value(tmp_path):
 def test_updating_keeps_comments_and_says_what_changed(tmp_path, capsys):
     folder = Folder(tmp_path)
     folder.settings.write_text('# mine\nmetric = "auc"  # from the page\ngroup = "shop"\n')
-    settings = update_settings(folder, {"metric": "f1", "folds": "7", "seed": None, "group": "", "target": ["a"]})
-    assert settings == read_settings(folder) == Settings(metric="f1", folds=7, target=("a",))
+    update_settings(folder, {"metric": "f1", "folds": "7", "seed": None, "group": "", "target": ["a"]})
+    assert read_settings(folder) == Settings(metric="f1", folds=7, target=("a",))
     assert '# mine\nmetric = "f1"  # from the page\n' in folder.settings.read_text()
     assert 'metric = "f1"' in capsys.readouterr().out
     update_settings(folder, {"metric": "f1"})
     assert not capsys.readouterr().out
+    update_settings(folder, {"target": [""]})
+    assert "target" not in folder.settings.read_text()
 
 
 @pytest.mark.parametrize(

@@ -274,6 +274,21 @@ def test_extra_rows_take_trains_columns_and_labels(contest):
     assert list(found.extra.dtypes) == list(found.train.dtypes) and found.extra_y[:, 0].tolist() == [1, 0]
 
 
+def test_one_stands_for_yes_in_extra_rows_even_where_no_is_the_positive_class(contest):
+    train, test = labelled("no", "yes")
+    contest.write(train, test, test[["id"]].assign(y_no=0.5))
+    (contest.folder / "input/original.csv").write_text("x1,y\n0.5,1\n0.7,yes\n0.9,0\n")
+    found = load_competition(contest.folder, metric="auc", extra="original.csv")
+    assert [found.target.classes[int(index)] for index in found.extra_y[:, 0]] == ["yes", "yes", "no"]
+
+
+def test_a_fault_in_extra_rows_is_named_by_its_row_in_the_file(contest):
+    contest.write(*split(rows()))
+    (contest.folder / "input/original.csv").write_text("x1,y\n0.5,\n0.7,1\nabc,0\n")
+    with pytest.raises(InputError, match="original.csv, data row 3, column 'x1'"):
+        load_competition(contest.folder, metric="auc", extra="original.csv")
+
+
 def test_the_key_follows_the_content_not_the_file_or_the_metrics_name(contest):
     train, test = split(rows().assign(town=np.resize(["a", "", "bc"], 500)))
     key = load(contest, train, test).key

@@ -54,6 +54,21 @@ def test_a_sample_without_a_column_for_each_class_is_refused(contest):
         submit(contest, ["a", "b", "c"], "logloss", {"y": "a"}, [0.5, 0.3, 0.2])
 
 
+@pytest.mark.parametrize(
+    ("answers", "options", "message"),
+    [
+        ({}, {}, "no column to predict beside 'id'"),
+        ({}, {"target": "y"}, "no column to predict beside 'id'"),
+        ({"y": 0, "Remarks": "checked"}, {}, "'Remarks'.*delete it"),
+    ],
+)
+def test_a_sample_with_a_column_too_few_or_too_many_is_refused(contest, answers, options, message):
+    train, test = split(rows())
+    contest.write(train, test, test[["id"]].assign(**answers))
+    with pytest.raises(InputError, match=f"sample_submission.csv.*{message}"):
+        load_competition(contest.folder, metric="auc", **options)
+
+
 def test_rows_follow_the_sample_or_the_given_ids_and_damage_is_caught(contest):
     train, test = split(rows())
     contest.write(train, test, pd.DataFrame({"y": 0, "Id": test.id}).sample(frac=1, random_state=0))

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import rows, split
 from simulated import CLASSES, Simulation
 
 from foldstack import InputError, load_predictions, save_predictions
@@ -56,6 +57,14 @@ def test_class_columns_are_found_by_name(multiclass, form):
     chances = multiclass.model()
     columns = {f"y_{CLASSES[n]}": form(chances)[:, n] for n in (2, 0, 3, 1)}
     assert np.allclose(whole(drop_in(multiclass, columns)), chances, atol=1e-5)
+
+
+@pytest.mark.parametrize(("labels", "answer"), [([1, 2], "y"), (["no", "yes"], "y_no")])
+def test_sure_probabilities_are_not_taken_for_labels(contest, labels, answer):
+    train, test = split(rows().assign(y=np.resize(labels, 500)))
+    contest.write(train, test, test[["id"]].assign(**{answer: 0.5}))
+    save_predictions("sure", np.resize([0.0, 1.0], 400), np.ones(100), contest.folder)
+    assert whole(load_predictions(contest.folder))[:, 0].tolist() == [0, 1] * 200 + [1] * 100
 
 
 def test_labels_become_probabilities(multiclass):

@@ -3,9 +3,11 @@
 import re
 from difflib import get_close_matches
 
-from foldstack.competition.ids import ID_WORDS, is_unique
+from foldstack.competition.identity import ID_WORDS
+from foldstack.competition.ids import is_unique
 from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet, flags
 from foldstack.core.errors import InputError, listed
+from foldstack.reading.cells import as_text
 from foldstack.reading.names import loose, words_of
 
 ROWS_TO_TRUST_A_BLANK = 20  # in a shorter test file, a column may be blank by chance
@@ -28,8 +30,9 @@ def feature_columns(train: Sheet, test: Sheet, targets: list[str], ids: tuple[st
     columns = [name for name in shared if not _numbers_the_rows(train, name, name in ids)]
     if not columns:
         lacking = [name for name in train.columns if name not in {*shared, *targets, *ids}]
+        named = f": it lacks {listed(lacking)}" if lacking else ""
         raise InputError(
-            f"{test.name} shares no feature column with {train.name}{f': it lacks {listed(lacking)}' * bool(lacking)}. "
+            f"{test.name} shares no feature column with {train.name}{named}. "
             "Check that both have their whole header, and are from one competition."
         )
     return columns
@@ -37,12 +40,14 @@ def feature_columns(train: Sheet, test: Sheet, targets: list[str], ids: tuple[st
 
 def _numbers_the_rows(train: Sheet, name: str, is_id: bool) -> bool:
     """Such a column is no feature: in a file sorted by the target, it gives the answer away."""
-    if not is_id and not set(words_of(name)) <= {*ID_WORDS, "no", "number"}:
+    words = set(words_of(name))
+    is_named_like_one = bool(words) and words <= {*ID_WORDS, "no", "number"}
+    if not (is_id or is_named_like_one):
         return False
-    probe = Sheet(train.name, train.frame[[name]].iloc[:PROBE_ROWS])
-    if not is_id:
-        return bool(words_of(name) and flags(probe.text(name).str.isdigit()).all()) and is_unique(train.text(name))
-    return bool(flags(probe.text(name).str.fullmatch(NUMERAL)).all()) and not probe.holds_dates(name)
+    first_cells = as_text(train.frame[name].iloc[:PROBE_ROWS])
+    if is_id:
+        return bool(flags(first_cells.str.fullmatch(NUMERAL)).all())
+    return bool(flags(first_cells.str.isdigit()).all()) and is_unique(train.text(name))
 
 
 def check_none_missing(train: Sheet, test: Sheet, lacking: list[str], ids: tuple[str, ...]) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from foldstack.competition.ids import Naming
 from foldstack.competition.sample import Sample
 from foldstack.competition.settings import Settings
+from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import listed
 from foldstack.core.folder import Folder
 from foldstack.reading.schema import Schema
@@ -38,6 +39,12 @@ class Competition:
     notes: tuple[str, ...]  # on what was left out
     key: str  # changes with the content, and decides whether saved results are current
     stamp: str  # changes whenever a file or a setting may have
+
+    def naming_in(self, sheet: Sheet) -> Naming | None:
+        """How a file of folds or predictions names its rows, or None when it does not."""
+        if name := sheet.find(self.id_column) or sheet.find("id"):
+            return Naming((name,))
+        return self.naming if set(self.naming.columns) <= set(sheet.columns) else None
 
     def describe(self) -> str:
         extra = "" if self.extra is None else f", {len(self.extra):,} extra"

@@ -19,6 +19,5 @@ def content_digest(part: pd.DataFrame | pd.Series | np.ndarray | None) -> object
     cells = pa.table({"cells": part})["cells"].cast(pa.large_string()).fill_null("").combine_chunks()
     lengths = np.asarray(pc.binary_length(cells))
     start = int(np.frombuffer(cells.buffers()[1], np.int64)[cells.offset])
-    return content_digest(lengths), hashlib.sha256(
-        (cells.buffers()[2] or b"")[start : start + int(lengths.sum())]
-    ).hexdigest()
+    letters = (cells.buffers()[2] or b"")[start : start + int(lengths.sum())]
+    return content_digest(lengths), hashlib.sha256(letters).hexdigest()

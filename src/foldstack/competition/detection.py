@@ -28,9 +28,8 @@ def as_times(column: pd.Series) -> np.ndarray | None:
     codes, periods = pd.factorize(column)
     if not all(periods.str.fullmatch(PERIOD)):
         return None
-    return np.array([*(int(period[:4]) * 100 + int(period[4:].lstrip("-/._ QWM")) for period in periods), np.nan])[
-        codes
-    ]
+    times = [int(period[:4]) * 100 + int(period[4:].lstrip("-/._ QWM")) for period in periods]
+    return np.array([*times, np.nan])[codes]  # a blank has the code -1
 
 
 def later_column(competition: Competition) -> str | None:

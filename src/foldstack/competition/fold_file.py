@@ -1,7 +1,7 @@
 """oof/folds.csv: made when absent, replaced only by the first stage, and never when the competitor wrote it."""
 
-import hashlib
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +13,13 @@ from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition
 from foldstack.competition.content import content_digest
 from foldstack.competition.folds import Folds, Split, SplitKind
-from foldstack.competition.splitting import adopt, make_split, own_fold_file, read_labels, split_column, with_structure
+from foldstack.competition.own_folds import adopt, own_fold_file, read_labels
+from foldstack.competition.splitting import deal_folds, split_column, with_structure
 from foldstack.competition.stamps import remember_keys
 from foldstack.competition.submission import csv_bytes
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest, locked, read_record, stamp, write_bytes, write_record
+from foldstack.core.files import digest, file_digest, locked, read_record, replacing, stamp, write_record
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import FIRST_STAGE, read_script, stage_script
 
@@ -47,6 +48,14 @@ def first_stage(competition: Competition, split: Split | None = None) -> Folds:
     return folds
 
 
+def wanted_folds(competition: Competition, split: Split) -> Folds:
+    """Dealt, or read from the file that the settings name. Nothing is written."""
+    if isinstance(count := competition.settings.folds, int):
+        return deal_folds(competition, split, count)
+    path = own_fold_file(competition)
+    return adopt(competition, read_labels(competition, path), f"they come from {path.name}")
+
+
 def _lock(folder: Folder) -> AbstractContextManager[None]:
     return locked(folder.oof / ".folds.lock")
 
@@ -59,9 +68,9 @@ def _first_stage(competition: Competition, split: Split) -> Folds:
     names_a_file = isinstance(competition.settings.folds, str) and own_fold_file(competition) != folder.folds
     if (by_hand and not names_a_file) or (record and recipe.items() <= record.items()):
         return _read(competition, record)
-    made = make_split(competition, split)
+    made = wanted_folds(competition, split)
     _write(competition, made, recipe)
-    return _remembered(competition, cached(folder, "folds", _cache_key(competition), lambda: _keyed(made)))
+    return _kept(competition, lambda: made)
 
 
 def _script_split(folder: Folder) -> Split:
@@ -102,41 +111,39 @@ def _write(competition: Competition, folds: Folds, recipe: dict[str, str]) -> No
         earlier.parent.mkdir(exist_ok=True)
         folder.folds.replace(earlier)
         say(f"The folds have changed. The earlier ones are in {earlier.relative_to(folder.root)}.")
-    # The record comes first, so that a crash never leaves a file of ours that looks hand-written.
     made = {"kind": folds.kind, "column": folds.column, "reason": folds.reason}
-    write_record(_record_path(folder), recipe | made | {"file": hashlib.sha256(content).hexdigest()[:16]})
-    write_bytes(folder.folds, content)
+    # The record lands first, so that a crash never leaves a file of ours that looks hand-written.
+    with replacing(folder.folds) as draft:
+        draft.write_bytes(content)
+        write_record(_record_path(folder), recipe | made | {"file": file_digest(draft)})
 
 
 def _read(competition: Competition, record: dict[str, Any] | None) -> Folds:
+    return _kept(competition, lambda: _parsed(competition, record))
+
+
+def _parsed(competition: Competition, record: dict[str, Any] | None) -> Folds:
+    path = competition.folder.folds
+    if record is None:
+        reason = "oof/folds.csv is your own (delete it to have them made)"
+        return adopt(competition, read_labels(competition, path), reason)
+    try:
+        labels = read_labels(competition, path)
+    except InputError:
+        raise InputError(f"{path} was made for other training rows. {RUN_FIRST_STAGE}.") from None
+    if record["column"] is not None and split_column(competition, record["column"]) is None:
+        raise InputError(f"{path} was made by {record['column']!r}, which is gone. {RUN_FIRST_STAGE}.")
+    return with_structure(competition, labels, SplitKind(record["kind"]), record["column"], record["reason"])
+
+
+def _kept(competition: Competition, make: Callable[[], Folds]) -> Folds:
+    """The fold file's folds with their key, made only when the file or the input has changed."""
     folder = competition.folder
-
-    def parse() -> Folds:
-        if record is None:
-            reason = "oof/folds.csv is your own (delete it to have them made)"
-            return _keyed(adopt(competition, read_labels(competition, folder.folds), reason))
-        try:
-            labels = read_labels(competition, folder.folds)
-        except InputError:
-            raise InputError(f"{folder.folds} was made for other training rows. {RUN_FIRST_STAGE}.") from None
-        if record["column"] is not None and split_column(competition, record["column"]) is None:
-            raise InputError(f"{folder.folds} was made by {record['column']!r}, which is gone. {RUN_FIRST_STAGE}.")
-        return _keyed(
-            with_structure(competition, labels, SplitKind(record["kind"]), record["column"], record["reason"])
-        )
-
-    return _remembered(competition, cached(folder, "folds", _cache_key(competition), parse))
-
-
-def _cache_key(competition: Competition) -> object:
-    return competition.stamp, stamp(competition.folder.folds)
+    folds = cached(folder, "folds", (competition.stamp, stamp(folder.folds)), lambda: _keyed(make()))
+    remember_keys(folder, competition.stamp, competition.key, folds.key)
+    return folds
 
 
 def _keyed(folds: Folds) -> Folds:
     parts = [content_digest(part) for part in (folds.labels, folds.groups, folds.times)]
     return replace(folds, key=digest(folds.kind, parts))
-
-
-def _remembered(competition: Competition, folds: Folds) -> Folds:
-    remember_keys(competition.folder, competition.stamp, competition.key, folds.key)
-    return folds

@@ -9,9 +9,11 @@ import pandas as pd
 
 from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet
 from foldstack.core.errors import InputError, listed
+from foldstack.scoring.target import Target
 
 MAX_CLASSES = 1000
 YES_OR_NO = {"true", "false", "yes", "no"}
+SYNONYMS = ({"0", "no", "false"}, {"1", "yes", "true"})
 # Words that name the class which a competition does not score for.
 NEGATIVE = {"no", "n", "false", "negative", "neg", "none", "normal", "absent", "benign", "healthy", "legit", "other"}
 # Words with an order of their own, lowest first.
@@ -98,20 +100,27 @@ def ordinal_levels(classes: Sequence[str], place: str) -> dict[str, float]:
     return {label: float(level) for level, (_, label) in enumerate(sorted(zip(ranks, classes, strict=True)))}
 
 
-def class_indices(sheet: Sheet, column: str, classes: Sequence[str]) -> np.ndarray:
-    """Each row's place among the classes, or NaN where it has no label."""
-    index = {meaning(label): float(at) for at, label in enumerate(classes)}
+def encode_labels(sheet: Sheet, column: str, target: Target) -> np.ndarray:
+    """Each row's class index, or its level where the classes are ordered. NaN where it has no label."""
+    numbers = target.levels or range(len(target.classes))
+    exact = {meaning(label): float(number) for label, number in zip(target.classes, numbers, strict=True)}
+    lenient = dict.fromkeys(GAP_WORDS, np.nan) | _other_spellings(exact)
     codes, labels = pd.factorize(sheet.text(column))
-    # A file other than train may spell a class in another case, or say 1 for yes.
-    others = {label.casefold(): at for label, at in index.items()}
-    if set(index) <= YES_OR_NO | {"0", "1"} and len(index) == 2:
-        others |= {"0": 0.0, "no": 0.0, "false": 0.0, "1": 1.0, "yes": 1.0, "true": 1.0}
-    others = dict.fromkeys(GAP_WORDS, np.nan) | others
-    found = [index.get(meaning(label), others.get(meaning(label).casefold())) for label in labels]
+    found = [exact.get(meaning(label), lenient.get(meaning(label).casefold())) for label in labels]
     if None in found:
         code = found.index(None)
         raise InputError(
             f"{sheet.place(int((codes == code).argmax()), column)}: {labels[code]!r} is none of the training "
-            f"file's classes ({listed(classes)}). Spell it as one of them, or delete the row."
+            f"file's classes ({listed(target.classes)}). Spell it as one of them, or delete the row."
         )
     return np.array(found, dtype=np.float64)[codes]
+
+
+def _other_spellings(classes: dict[str, float]) -> dict[str, float]:
+    """A file other than train may spell a class in another case, or say 1 for yes."""
+    spellings = {label.casefold(): number for label, number in classes.items()}
+    if len(classes) == 2 and all(words & set(classes) for words in SYNONYMS):
+        for words in SYNONYMS:
+            (label,) = words & set(classes)
+            spellings |= dict.fromkeys(words, classes[label])
+    return spellings

@@ -8,11 +8,12 @@ import pandas as pd
 
 from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition
+from foldstack.competition.fold_file import wanted_folds
+from foldstack.competition.folds import Split
 from foldstack.competition.ids import checked_ids
-from foldstack.competition.settings import update_settings, with_options
+from foldstack.competition.settings import read_settings, update_settings
 from foldstack.competition.settling import settle
 from foldstack.competition.sheet import Sheet
-from foldstack.competition.splitting import check_fold_settings
 from foldstack.competition.stamps import input_stamp
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
@@ -24,12 +25,12 @@ from foldstack.reading.schema import Schema
 def load_competition(folder: str | Path | Folder | None = None, **options: Any) -> Competition:
     """Options are keys of competition.toml. They are saved there once they have proved to fit the data."""
     home = find_folder(folder)
-    settings = with_options(home, options)
+    settings = read_settings(home, options)
     stamp = input_stamp(home, settings)
     competition = cached(home, "competition", stamp, lambda: settle(home, settings, stamp))
     competition = replace(competition, folder=home, settings=settings)
     if any(options.get(key) is not None for key in ("folds", "group", "time")):
-        check_fold_settings(competition)
+        wanted_folds(competition, Split())  # refuses them if they cannot split the data
     update_settings(home, options)
     return competition
 

@@ -1,4 +1,4 @@
-"""What the sample submission says: its id columns, the targets it asks for, and the shape of an answer."""
+"""What the sample submission says: the targets it asks for, and the shape of an answer."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.ids import Identity, Naming, is_unique
+from foldstack.competition.identity import Identity
 from foldstack.competition.labels import MAX_CLASSES, find_classes, meaning
 from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, listed, suggestion
@@ -30,32 +30,12 @@ class Sample:
     spellings: tuple[str, ...]  # of the classes
 
 
-def key_columns(sample: Sheet, train: Sheet, test: Sheet, given_id: str | None, targets: Sequence[str]) -> list[str]:
-    """The sample's columns that say which row is meant."""
-    if given_id and (named := sample.find(given_id)):
-        return [named]
-    others = [name for name in sample.columns if name not in map(sample.find, targets)]
-    shared = [name for name in others if test.find(name)]
-    if len(sample.columns) == 1 or not others:
-        return []
-    if shared and (shared[0] == others[0] or is_unique(sample.text(shared[0]))):
-        most = min(len(shared), len(sample.columns) - 1)
-        for count in range(1, most + 1):
-            if most == 1 or is_unique(Naming(tuple(shared[:count])).ids(sample)):
-                return shared[:count]
-        return shared[:1]
-    for name in (others[0], others[-1]):
-        if "id" in words_of(name):
-            return [name]
-    first = sample.text(others[0])
-    return others[:1] if first.nunique() > len(first) / 2 else []
-
-
-def answer_columns(sample: Sheet, test: Sheet, keys: list[str]) -> list[str]:
+def answer_columns(sample: Sheet, test: Sheet, identity: Identity) -> list[str]:
     """Those that test has too are copied, unless nothing else is left: test then holds placeholders."""
-    others = [name for name in sample.columns if name not in keys]
+    ids = {*identity.sample_columns, *map(sample.find, identity.own_columns)}
+    others = [name for name in sample.columns if name not in ids]
     if not others:
-        raise InputError(f"{sample.name} has no column to predict beside {listed(keys)}. Download it again.")
+        raise InputError(f"{sample.name} has no column to predict beside {listed(sample.columns)}. Download it again.")
     return [name for name in others if not test.find(name)] or others
 
 
@@ -74,9 +54,8 @@ def target_names(sample: Sheet | None, answers: list[str], train: Sheet, candida
         return candidates
     if len(answers) > 1:
         for name in candidates:
-            if train.text(name).nunique() <= min(len(answers) + 2, MAX_CLASSES) and class_sources(
-                answers, find_classes(train, [name])
-            ):
+            has_few_values = train.text(name).nunique() <= min(len(answers) + 2, MAX_CLASSES)
+            if has_few_values and _class_sources(answers, find_classes(train, [name])):
                 return [name]
     else:
         inside = [name for name in candidates if set(words_of(name)) <= set(words_of(answers[0]))]
@@ -84,11 +63,13 @@ def target_names(sample: Sheet | None, answers: list[str], train: Sheet, candida
         if len(usual) == 1:
             return usual
     lacking = next(answer for answer in answers if not train.find(answer))
-    hint = suggestion(lacking, candidates)
-    raise InputError(f"{sample.name} asks for {lacking!r}, which is no column of {train.name}.{hint} {only} {fix}")
+    fault = f"{sample.name} asks for {lacking!r}, which is no column of {train.name}.{suggestion(lacking, candidates)}"
+    if named:  # copying it would be a guess: it may be a second answer, or a note that the competition refuses
+        raise InputError(f"{fault} Give it train's spelling, or delete it if the competition does not ask for it.")
+    raise InputError(f"{fault} {only} {fix}")
 
 
-def class_sources(columns: Sequence[str], classes: Sequence[str]) -> tuple[int, ...] | None:
+def _class_sources(columns: Sequence[str], classes: Sequence[str]) -> tuple[int, ...] | None:
     """The class behind each column, when every class has one. Columns may share a prefix or a suffix."""
     if len(columns) < len(classes) or len(classes) < 2:
         return None
@@ -112,7 +93,7 @@ def shape_of(sample: Sheet | None, answers: list[str], identity: Identity, targe
 
     per_class = len(target.names) == 1 and len(answers) > 1
     if per_class:
-        sources = None if metric.submits == Submits.TOP_K else class_sources(answers, target.classes)
+        sources = None if metric.submits == Submits.TOP_K else _class_sources(answers, target.classes)
         if sources is None and metric.submits == Submits.TOP_K and len(answers) == metric.top_k:
             sources, per_class = tuple(range(len(answers))), False  # a column for each guess
     elif len(answers) == len(target.names) and not needs_classes:

@@ -1,7 +1,7 @@
 """competition.toml: the one home of what defines the competition. Imports the standard library only."""
 
 import tomllib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 from foldstack.core.console import say
@@ -34,16 +34,13 @@ class Settings:
 KEYS = tuple(field.name for field in fields(Settings))
 
 
-def read_settings(folder: Folder) -> Settings:
-    return Settings(**_stored(folder))
+def read_settings(folder: Folder, options: dict[str, Any] | None = None) -> Settings:
+    """As in the file, or as they would be with these options."""
+    values = _stored(folder) | _given(options or {})
+    return Settings(**{key: value for key, value in values.items() if value is not None})
 
 
-def with_options(folder: Folder, options: dict[str, Any]) -> Settings:
-    """The settings as they would be with these options. Nothing is written."""
-    return replace(read_settings(folder), **_given(options))
-
-
-def update_settings(folder: Folder, options: dict[str, Any]) -> Settings:
+def update_settings(folder: Folder, options: dict[str, Any]) -> None:
     """Write the options that differ from the file. Call it once they are known to fit the data."""
     stored, given = _stored(folder), _given(options)
     changed = {key: value for key, value in given.items() if value != stored.get(key)}
@@ -59,7 +56,6 @@ def update_settings(folder: Folder, options: dict[str, Any]) -> Settings:
                 document[key] = written = tomlkit.item(list(value) if isinstance(value, tuple) else value)
                 say(f"Saved {key} = {written.as_string()} in {folder.settings.name}.")
         write_bytes(folder.settings, document.as_string().encode())
-    return Settings(**stored | given)
 
 
 def _text(folder: Folder) -> str:
@@ -81,7 +77,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked(key: str, value: Any, place: str) -> Any:
-    """The value in the type that Settings holds. An empty name unsets its key."""
+    """The value in the type that Settings holds. An empty one becomes None, which unsets its key."""
     if key not in KEYS:
         raise InputError(f"{place}: unknown key {key!r}.{suggestion(key, KEYS)} The keys are {', '.join(KEYS)}.")
     if key in {"folds", "seed"} and isinstance(value, str) and value.removeprefix("-").isdecimal():
@@ -90,7 +86,7 @@ def _checked(key: str, value: Any, place: str) -> Any:
     if key in {"target", "exclude"}:
         names = [value] if isinstance(value, str) else value
         if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
-            return tuple(dict.fromkeys(name for name in names if name))
+            return tuple(dict.fromkeys(name for name in names if name)) or None
         wanted = "a name in quotes, or a list of names"
     elif key == "folds":
         if (whole and 2 <= value <= MAX_FOLDS) or (isinstance(value, str) and value):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldstack.competition.labels import MAX_CLASSES, class_indices, find_classes, meaning, number_in, ordinal_levels
+from foldstack.competition.labels import MAX_CLASSES, encode_labels, find_classes, meaning, number_in, ordinal_levels
 from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, listed
 from foldstack.reading.names import words_of
@@ -93,11 +93,8 @@ def _names_class(answer: str, target: str, label: str, other: str) -> bool:
 
 def encode_target(sheet: Sheet, target: Target, metric: Metric) -> np.ndarray:
     """`y`, with NaN where a row has no target."""
-    if target.task == Task.ORDINAL:
-        indices = class_indices(sheet, target.names[0], target.classes)
-        return np.interp(indices, np.arange(len(target.levels)), target.levels)[:, None]
     if target.classes:
-        return np.column_stack([class_indices(sheet, name, target.classes) for name in target.names])
+        return np.column_stack([encode_labels(sheet, name, target) for name in target.names])
     purpose = f"For classes, give a metric such as --metric accuracy in place of {metric.name}."
     y = np.column_stack([sheet.numbers(name, purpose) for name in target.names])
     if metric.transform == LOG1P and (y < 0).any():
@@ -109,15 +106,18 @@ def encode_target(sheet: Sheet, target: Target, metric: Metric) -> np.ndarray:
     return y
 
 
+def is_labelled(y: np.ndarray) -> np.ndarray:
+    return ~np.isnan(y).any(axis=1)
+
+
 def check_varies(train: Sheet, target: Target, y: np.ndarray) -> None:
     """`y` holds only the rows that are kept."""
     for name, values in zip(target.names, y.T, strict=True):
         if not len(values):
             raise _constant(train, name, None)
         if values.min() == values.max():
-            raise _constant(
-                train, name, target.classes[int(values[0])] if target.is_classification else f"{values[0]:g}"
-            )
+            value = target.classes[int(values[0])] if target.is_classification else f"{values[0]:g}"
+            raise _constant(train, name, value)
 
 
 def _constant(train: Sheet, name: str, value: str | None) -> InputError:

@@ -1,12 +1,12 @@
 """Predictions as others save them: under other column names, or as labels or logits."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.labels import meaning
+from foldstack.competition.labels import encode_labels
 from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, listed
 from foldstack.reading.names import find_name
@@ -31,7 +31,7 @@ def read_outputs(
     values = np.empty((len(sheet), len(target.outputs)), dtype=np.float32)
     with np.errstate(over="ignore"):
         for place, name in enumerate(_output_columns(target, sheet, columns)):
-            values[:, place] = _numbers(target, sheet, name) if target.task != Task.MULTICLASS else _floats(sheet, name)
+            values[:, place] = _floats(sheet, name) if target.task == Task.MULTICLASS else _numbers(target, sheet, name)
     return values
 
 
@@ -88,10 +88,11 @@ def _column_for(output: str, columns: list[str]) -> str | None:
 
 
 def _numbers(target: Target, sheet: Sheet, column: str) -> np.ndarray:
-    labels = _labels(target, sheet, column)
-    if labels is None:
-        return _floats(sheet, column)
-    return np.interp(labels, range(len(target.levels)), target.levels) if target.levels else labels
+    cells = sheet.frame[column]
+    # Probabilities that happen to be all 0 or 1 must not be read as labels: 1 may name the negative class.
+    are_chances = target.is_classification and cells.dtype.kind == "f" and cells.min() >= 0 and cells.max() <= 1
+    labels = None if are_chances else _labels(target, sheet, column)
+    return _floats(sheet, column) if labels is None else labels
 
 
 def _floats(sheet: Sheet, column: str) -> np.ndarray:
@@ -100,13 +101,11 @@ def _floats(sheet: Sheet, column: str) -> np.ndarray:
 
 
 def _labels(target: Target, sheet: Sheet, column: str) -> np.ndarray | None:
-    """Class indices, NaN for a blank. None unless every other cell is a class."""
-    if not target.classes or sheet.frame[column].iloc[:500].nunique() > 4 * len(target.classes):
-        return None
-    indices = {meaning(label): float(index) for index, label in enumerate(target.classes)}
-    codes, spellings = pd.factorize(sheet.text(column))
-    found = [indices.get(meaning(spelling)) if spelling else np.nan for spelling in spellings]
-    return None if None in found else np.array(found)[codes]
+    """None unless every cell is a class or blank. A glance rules out a column of scores."""
+    if target.classes and sheet.frame[column].iloc[:500].nunique() <= 4 * len(target.classes):
+        with suppress(InputError):
+            return encode_labels(sheet, column, target)
+    return None
 
 
 def _is_the_answer(competition: Competition, sheet: Sheet, column: str, train_rows: np.ndarray) -> bool:

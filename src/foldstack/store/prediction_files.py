@@ -8,6 +8,7 @@ import pandas as pd
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
 from foldstack.competition.ids import Naming, is_unique, positions
+from foldstack.competition.own_folds import fold_column
 from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError
 from foldstack.store.outside import in_saved_form, read_outputs
@@ -29,14 +30,16 @@ class PredictionReader:
 
     def _part(self, result: Result, part: str, ids: pd.Index, needed: np.ndarray) -> np.ndarray:
         sheet = Sheet.read(_newest_file(result.path, part))
-        naming = self._naming(sheet)
+        naming = self._competition.naming_in(sheet)
+        if naming is None:
+            raise InputError(f"{sheet.name} has no id column {self._competition.id_column!r} to join on.")
         rows = self._rows(part, sheet, naming, ids, needed)
-        fold_column = None if result.record else sheet.find("fold") or sheet.find("kfold")
-        if fold_column in (*naming.columns, *self._competition.target.outputs):
-            fold_column = None
-        if fold_column and part == "oof":
-            self._check_folds(sheet.name, pd.factorize(sheet.text(fold_column))[0][rows[needed]])
-        columns = [name for name in sheet.columns if name not in (*naming.columns, fold_column)]
+        fold_name = None if result.record else fold_column(sheet)
+        if fold_name in (*naming.columns, *self._competition.target.outputs):
+            fold_name = None
+        if fold_name and part == "oof":
+            self._check_folds(sheet.name, pd.factorize(sheet.text(fold_name))[0][rows[needed]])
+        columns = [name for name in sheet.columns if name not in (*naming.columns, fold_name)]
         values = read_outputs(self._competition, sheet, columns, rows if part == "oof" else None).take(rows, axis=0)
         values[~needed] = 0
         if not np.isfinite(values).all():
@@ -46,14 +49,6 @@ class PredictionReader:
             )
         values[~needed] = np.nan
         return values
-
-    def _naming(self, sheet: Sheet) -> Naming:
-        competition = self._competition
-        if name := sheet.find(competition.id_column) or sheet.find("id"):
-            return Naming((name,))
-        if set(competition.naming.columns) <= set(sheet.columns):
-            return competition.naming
-        raise InputError(f"{sheet.name} has no id column {competition.id_column!r} to join on.")
 
     def _rows(self, part: str, sheet: Sheet, naming: Naming, ids: pd.Index, needed: np.ndarray) -> np.ndarray:
         written = sheet.frame[list(naming.columns)]
