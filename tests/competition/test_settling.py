@@ -338,6 +338,14 @@ def test_each_file_may_be_saved_in_its_own_way(contest):
     assert found.key == plain.key and found.sample.given["id"][0] == "400.0"
 
 
+def test_train_and_test_may_share_a_file_name(contest):
+    plain = load(contest, *split(rows()))
+    for role in ("train", "test"):
+        (contest.folder / "input" / role).mkdir()
+        (contest.folder / f"input/{role}.csv").rename(contest.folder / f"input/{role}/data.csv")
+    assert load_competition(contest.folder, train="train/data.csv", test="test/data.csv").key == plain.key
+
+
 def test_a_single_test_row(contest):
     train, test = split(rows().assign(day=pd.date_range("2024-01-01", periods=500)[::-1]), 1)
     found = load(contest, train, test.assign(x2=""))

@@ -23,7 +23,7 @@ def cells(**columns):
 def convert(*files):
     """Column x of train and, if given, test."""
     tables = [file if isinstance(file, pd.DataFrame) else cells(x=file) for file in files]
-    _, typed = infer_and_convert(dict(zip(["train.csv", "test.csv"], tables, strict=False)), tables[0].columns)
+    _, typed = infer_and_convert(list(zip(["train.csv", "test.csv"], tables, strict=False)), tables[0].columns)
     return [table.x.tolist() for table in typed]
 
 
@@ -131,7 +131,7 @@ def test_a_column_that_train_leaves_blank_takes_its_kind_from_test():
 
 def test_a_stored_schema_reads_one_new_row():
     train = cells(day=["13/01/2024", "02/01/2024"], size=["1,5", "2"], code=["007", "7"], city=["Bonn", "Ulm"])
-    schema = pickle.loads(pickle.dumps(infer_and_convert({"train.csv": train}, train.columns)[0]))
+    schema = pickle.loads(pickle.dumps(infer_and_convert([("train.csv", train)], train.columns)[0]))
     assert list(schema.kinds.values()) == [Kind.DATE, Kind.NUMBER, Kind.STRING, Kind.STRING]
     row = schema.convert(cells(CITY=["BONN"], day=["03/04/2024"], size=["1,250"], code=["7"]), "new.csv")
     assert row.iloc[0].tolist() == [pd.Timestamp("2024-04-03"), 1.25, "7", "Bonn"]
@@ -141,7 +141,7 @@ def test_a_stored_schema_reads_one_new_row():
 
 def test_typed_columns_can_be_edited_in_place():
     table = cells(x=["1"], day=["2024-01-01"])
-    _, (typed,) = infer_and_convert({"train.csv": table}, table.columns)
+    _, (typed,) = infer_and_convert([("train.csv", table)], table.columns)
     typed.loc[0, "x"], typed.loc[0, "day"] = 2.0, pd.NaT
     assert typed.x[0] == 2
 

@@ -123,7 +123,7 @@ def test_parquet_gives_the_values_of_the_csv(tmp_path):
     )
     table.to_parquet(tmp_path / "test.parquet")
     files = {"test.parquet": read_table(Source(tmp_path / "test.parquet")), "train.csv": read(tmp_path, table.to_csv())}
-    schema, (stored, written) = infer_and_convert(files, ["id", *table])
+    schema, (stored, written) = infer_and_convert(list(files.items()), ["id", *table])
     pd.testing.assert_frame_equal(stored, written)
     assert (schema.kinds["day"], schema.kinds["code"]) == (Kind.DATE, Kind.STRING)
 

@@ -39,7 +39,7 @@ def settle(folder: Folder, settings: Settings, stamp: str) -> Competition:
     check_varies(train, target, y[kept])
     shape = shape_of(sample, roles.answers, identity, target, metric)
 
-    files = {train.name: train.frame, test.name: test.frame}
+    files = [(train.name, train.frame), (test.name, test.frame)]
     schema, (features, test_features) = infer_and_convert(files, roles.features)
     extra, extra_y = None, None
     if settings.extra:

@@ -70,7 +70,7 @@ class Sheet:
 
     def typed(self, columns: list[str]) -> pd.DataFrame:
         """As floats, dates or text, judged from this file alone."""
-        _, (frame,) = infer_and_convert({self.name: self.frame}, columns)
+        _, (frame,) = infer_and_convert([(self.name, self.frame)], columns)
         return frame
 
     def values(self, column: str) -> pd.Series:

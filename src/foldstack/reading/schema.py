@@ -1,6 +1,5 @@
 """One schema for train, test and new rows: each column's kind, and the spelling of its categories."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,9 +22,7 @@ class Schema:
     spellings: dict[str, pa.Array | None] = field(default_factory=dict)
     # What settles a new file whose own values do not, such as a single row.
     conventions: Evidence = frozenset()
-    whole: dict[str, bool] = field(
-        default_factory=dict
-    )  # whether a column holds only whole numbers, where that is sure
+    whole: dict[str, bool] = field(default_factory=dict)  # whether a column has only whole numbers, if sure
 
     def convert(self, table: pd.DataFrame, file_name: str) -> pd.DataFrame:
         parts = _columns(table, file_name, list(self.kinds))
@@ -59,10 +56,9 @@ class Schema:
         return pd.DataFrame(typed, index=index, copy=False)
 
 
-def infer_and_convert(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -> tuple[Schema, list[pd.DataFrame]]:
-    """`tables` maps file names to their cells, train first."""
-    columns = list(columns)
-    files = [_columns(table, file_name, columns) for file_name, table in tables.items()]
+def infer_and_convert(tables: list[tuple[str, pd.DataFrame]], columns: list[str]) -> tuple[Schema, list[pd.DataFrame]]:
+    """`tables` are the files' names and cells, train first."""
+    files = [_columns(table, file_name, columns) for file_name, table in tables]
     parsed: list[dict[str, Parsed]] = [{} for _ in files]
     schema = Schema()
     for name in columns:
@@ -70,8 +66,7 @@ def infer_and_convert(tables: dict[str, pd.DataFrame], columns: Iterable[str]) -
         for of_file, result in zip(parsed, results, strict=False):
             of_file[name] = result
         schema._learn(name, results)
-    indexes = [table.index for table in tables.values()]
-    return schema, list(map(schema._typed, files, parsed, indexes))
+    return schema, list(map(schema._typed, files, parsed, (table.index for _, table in tables)))
 
 
 def to_numbers(table: pd.DataFrame, column: str, file_name: str) -> np.ndarray:
