@@ -67,6 +67,12 @@ def test_sure_probabilities_are_not_taken_for_labels(contest, labels, answer):
     assert whole(load_predictions(contest.folder))[:, 0].tolist() == [0, 1] * 200 + [1] * 100
 
 
+def test_a_run_record_of_someone_elses_making_is_ignored(binary):
+    drop_in(binary, {"y": binary.model()[:, 0]})
+    (binary.folder / "oof/theirs/run.json").write_text('{"format": "csv"}')
+    assert load_predictions(binary.folder).names == ["theirs"]
+
+
 def test_labels_become_probabilities(multiclass):
     picks = multiclass.model().argmax(axis=1)
     assert np.allclose(whole(drop_in(multiclass, {"y": CLASSES[picks]})), np.eye(4)[picks])

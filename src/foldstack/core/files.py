@@ -42,7 +42,7 @@ def read_record(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid JSON ({fault}). Mend it or delete it.") from None
     if not isinstance(record, dict):
         raise InputError(f"{path} is not a foldstack record. Mend it or delete it.")
-    if record.get("format", FORMAT) > FORMAT:
+    if isinstance(written := record.get("format"), int) and written > FORMAT:  # others' JSON may use the key too
         raise InputError(f"{path} was written by a newer foldstack. Upgrade to read it.")
     return record
 

@@ -38,7 +38,7 @@ class Inputs:
 
 def has_inputs(folder: Folder) -> bool:
     """Whether input/ holds anything beyond notes, readable or not: real data must never give way to the demo."""
-    return any(path.suffix.lower() != ".md" for path in _files(folder.input))
+    return any(path.suffix.lower() != ".md" for path in files_below(folder.input))
 
 
 def find_inputs(folder: Folder, train: str | None = None, test: str | None = None, sample: str | None = None) -> Inputs:
@@ -64,7 +64,7 @@ def find_inputs(folder: Folder, train: str | None = None, test: str | None = Non
 
 def list_sources(folder: Folder) -> list[Source]:
     """Every table in input/. An archive's copy of a file that also lies unpacked is left out."""
-    sources = [source for path in _files(folder.input) for source in _tables_in(Source(path))]
+    sources = [source for path in files_below(folder.input) for source in _tables_in(Source(path))]
     namesakes = defaultdict(list)
     for source in sources:
         namesakes[source.stem].append(source)
@@ -121,7 +121,7 @@ def _hidden(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX"))
 
 
-def _files(directory: Path) -> Iterator[Path]:
+def files_below(directory: Path) -> Iterator[Path]:
     seen = set()
     for parent, folders, names in os.walk(directory, followlinks=True):
         if (real := Path(parent).resolve()) in seen:  # a link that leads in a circle, or to the same place

@@ -30,7 +30,7 @@ class Result:
 def list_results(folder: Folder, data_key: str | None, folds_key: str | None) -> list[Result]:
     sources = Sources(folder)
     paths = sorted((path for path in folder.oof.glob("[!.]*") if path.is_dir()), key=lambda path: path.name)
-    results = {path.name: _judged(path, data_key, folds_key, sources, path.name) for path in paths}
+    results = {path.name: _judged(path, path.name, data_key, folds_key, sources) for path in paths}
     while orphans := [result for result in results.values() if not result.stale and _lost_parent(result, results)]:
         for result in orphans:
             reason = f"{_lost_parent(result, results)}, which it builds on, has changed"
@@ -83,32 +83,32 @@ def restore_variants(competition: "Competition", folds: "Folds") -> None:
     folder, sources = competition.folder, Sources(competition.folder)
     for path in sorted(folder.history.glob(f"*/*/{RECORD}"), reverse=True):
         name = path.parent.parent.name
-        result = _judged(path.parent, competition.key, folds.key, sources, name)
+        result = _judged(path.parent, name, competition.key, folds.key, sources)
         is_variant = result.record and result.record.get("derived") and sources.find(result.record["script"])
         if is_variant and not result.stale and not (folder.oof / name).exists():
             install(folder, name, path.parent)
 
 
-def _judged(path: Path, data_key: str | None, folds_key: str | None, sources: Sources, name: str) -> Result:
+def _judged(path: Path, name: str, data_key: str | None, folds_key: str | None, sources: Sources) -> Result:
     if not (path / RECORD).exists():
-        return Result(path.name, path, None)
+        return Result(name, path, None)
     try:
         record = read_record(path / RECORD)
     except InputError as fault:
-        return Result(path.name, path, {}, str(fault))
+        return Result(name, path, {}, str(fault))
     if "fingerprint" not in record:  # a run.json of someone else's making
-        return Result(path.name, path, None)
+        return Result(name, path, None)
     if data_key not in (None, record.get("data_key")):
-        return Result(path.name, path, record, "it was made for other rows, targets or weights")
+        return Result(name, path, record, "it was made for other rows, targets or weights")
     if folds_key not in (None, record.get("folds_key")):
-        return Result(path.name, path, record, "it was made on other folds")
+        return Result(name, path, record, "it was made on other folds")
     if record.get("name") != name:  # copied or renamed in order to keep it
-        return Result(path.name, path, record)
+        return Result(name, path, record)
     script = sources.find(record["script"]) if record.get("script") else None
     now, then = sources.of(script), record.get("sources", {})
     if changed := [source for source in now if now[source] != then.get(source)]:
-        return Result(path.name, path, record, f"{changed[-1]} has changed", superseded=True)
-    return Result(path.name, path, record)
+        return Result(name, path, record, f"{changed[-1]} has changed", superseded=True)
+    return Result(name, path, record)
 
 
 def _lost_parent(result: Result, results: dict[str, Result]) -> str | None:

@@ -1,6 +1,7 @@
 """Digests of the competitor's code, and of the side files that it names. Standard library only."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -10,7 +11,8 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest, read_record, stamp, write_record
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.core.scripts import NUMBERED, numbered_scripts, script_name
-from foldstack.reading.inputs import list_sources
+from foldstack.reading.inputs import files_below, list_sources
+from foldstack.reading.sources import Source
 
 SCRIPT = "the script"
 LISTS_A_FOLDER = {"glob", "rglob", "iterdir", "listdir", "scandir", "walk"}
@@ -64,7 +66,8 @@ class Sources:
                     found[name] = file_digest(path)
                     continue
                 found[name] = digest(ast.unparse(tree))
-                found |= {f"input/{file.name}": self._content(file) for file in self._side_files(tree)}
+                for file in sorted(self._side_files(tree)):
+                    found[file.relative_to(self.folder.root).as_posix()] = self._content(file)
                 imported = {str(file.relative_to(self.folder.src)): file for file in self._own_imports(tree)}
                 waiting += [item for item in imported.items() if item[0] not in found]
             self._by_file[start] = found
@@ -81,20 +84,25 @@ class Sources:
     def _side_files(self, tree: ast.Module) -> set[Path]:
         """Those that the code names; an unrelated file dropped into input/ must not outdate weeks of work."""
         nodes = list(ast.walk(tree))
-        texts = {node.value.lower() for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-        names = {getattr(node, "attr", getattr(node, "id", None)) for node in nodes}
-        stems = {text.rpartition("/")[2].partition(".")[0] for text in texts}
-        return {path for stem, path in self._inputs if stem in stems or names & LISTS_A_FOLDER}
+        texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+        found = {path for text in texts for path in self._inputs.get(_stem(text), ())}
+        if LISTS_A_FOLDER & {getattr(node, "attr", getattr(node, "id", None)) for node in nodes}:
+            # Not every file below: a folder of images would take minutes to digest.
+            found |= {source.path for source in list_sources(self.folder)}
+            found |= set(self.folder.input.glob("[!.]*"))
+        return set(filter(Path.is_file, found))
 
     @cached_property
     def _scripts(self) -> dict[str, Path]:
         return numbered_scripts(self.folder)
 
     @cached_property
-    def _inputs(self) -> list[tuple[str, Path]]:
-        tables = [(source.stem, source.path) for source in list_sources(self.folder)]
-        others = [(path.name.partition(".")[0], path) for path in self.folder.input.glob("[!.]*") if path.is_file()]
-        return [(stem.lower(), path) for stem, path in tables + others]
+    def _inputs(self) -> dict[str, set[Path]]:
+        """The files in input/ by stem. An archive is also under those of its tables."""
+        by_stem = defaultdict(set)
+        for source in (*map(Source, files_below(self.folder.input)), *list_sources(self.folder)):
+            by_stem[_stem(source.name)].add(source.path)
+        return by_stem
 
     def _content(self, path: Path) -> str:
         memo = self.folder.cache / f"digest-{digest(stamp(path))}.json"
@@ -104,3 +112,8 @@ class Sources:
         with suppress(OSError):
             write_record(memo, {"digest": found})
         return found
+
+
+def _stem(path: str) -> str:
+    """'shops' for 'more/Shops.v2.csv'."""
+    return path.lower().rpartition("/")[2].partition(".")[0]
