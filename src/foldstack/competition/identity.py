@@ -33,7 +33,7 @@ def identify(train: Sheet, test: Sheet, sample: Sheet | None, given: str | None,
     """`given` and `targets` are what the settings name."""
     keys = [] if sample is None else _key_columns(sample, test, given, targets)
     if sample is None or not keys:
-        name = given and (test.find(given) or train.need(given, "id")) or _likely_id(test, train)
+        name = (test.find(given) or train.need(given, "id")) if given else _likely_id(test, train)
         naming, rows = Naming((name,) if name else ()), np.arange(len(test))
         if sample is not None and len(sample) != len(test):
             raise InputError(
@@ -42,20 +42,24 @@ def identify(train: Sheet, test: Sheet, sample: Sheet | None, given: str | None,
             )
     else:
         naming, rows = _match(test, sample, keys, given)
-        name = naming.columns[0] if len(naming.columns) == 1 else train.find(keys[0]) if len(keys) == 1 else None
+        in_train = train.find(keys[0]) if len(keys) == 1 else None
+        name = naming.columns[0] if len(naming.columns) == 1 else in_train
     test_ids = checked_ids(naming, test)
 
-    own = [name] if name else []
-    if name and name not in train.columns and (first := _likely_id(train)) and first not in test.columns:
-        own.append(first)  # train_id beside test_id
-    if own and own[-1] in train.columns:
-        train_ids = checked_ids(Naming((own[-1],)), train)
-    else:
-        train_ids = naming.ids(train)
-        if naming.columns and not is_unique(train_ids):  # train may repeat a combination that names a test row
-            train_ids = numbered(len(train))
+    own, train_ids = _train_ids(train, test, naming, name)
     column = name or (keys[0] if len(keys) == 1 else "id")
-    return Identity(column, naming, train_ids, test_ids, rows, tuple(keys), tuple(own))
+    return Identity(column, naming, train_ids, test_ids, rows, tuple(keys), own)
+
+
+def _train_ids(train: Sheet, test: Sheet, naming: Naming, name: str | None) -> tuple[tuple[str, ...], pd.Series]:
+    """The columns that are only the id, and train's ids. `name` is the id column, if there is a single one."""
+    own = (name,) if name else ()
+    if name in train.columns:
+        return own, checked_ids(Naming(own), train)
+    if name and (other := _likely_id(train)) and other not in test.columns:  # train_id beside test_id
+        return (name, other), checked_ids(Naming((other,)), train)
+    ids = naming.ids(train)
+    return own, ids if is_unique(ids) else numbered(len(train))  # train may repeat what names one row of test
 
 
 def _key_columns(sample: Sheet, test: Sheet, given_id: str | None, targets: Sequence[str]) -> list[str]:

@@ -87,32 +87,41 @@ def _class_sources(columns: Sequence[str], classes: Sequence[str]) -> tuple[int,
 
 def shape_of(sample: Sheet | None, answers: list[str], identity: Identity, target: Target, metric: Metric) -> Sample:
     needs_classes = target.task == Task.MULTICLASS and metric.submits == Submits.SCORES
+    needed = target.classes if needs_classes else target.names
     if sample is None:
-        answers = list(target.classes if needs_classes else target.names)
+        answers = list(needed)
         sample = Sheet("", identity.test_ids.to_frame(identity.column).assign(**dict.fromkeys(answers, "")))
 
-    per_class = len(target.names) == 1 and len(answers) > 1
+    is_spread = len(target.names) == 1 and len(answers) > 1  # one target over several columns
+    per_class = is_spread and metric.submits != Submits.TOP_K
     if per_class:
-        sources = None if metric.submits == Submits.TOP_K else _class_sources(answers, target.classes)
-        if sources is None and metric.submits == Submits.TOP_K and len(answers) == metric.top_k:
-            sources, per_class = tuple(range(len(answers))), False  # a column for each guess
-    elif len(answers) == len(target.names) and not needs_classes:
-        named = [sample.find(name) for name in target.names]
-        in_order = set(named) != set(answers)
-        sources = tuple(at if in_order else named.index(answer) for at, answer in enumerate(answers))
+        sources = _class_sources(answers, target.classes)
+    elif is_spread:  # a column for each guess
+        sources = tuple(range(len(answers))) if len(answers) == metric.top_k else None
     else:
-        sources = None
+        sources = None if needs_classes else _target_sources(sample, answers, target.names)
     if sources is None:
-        wanted = f"the {len(target.classes)} classes {listed(target.classes)}" if needs_classes else ""
+        count = f"the {len(needed)} classes " if needs_classes else ""
         raise InputError(
             f"{sample.name} has the columns {listed(answers)} to fill, but {metric.name} needs a column for each of "
-            f"{wanted or listed(target.names)}. Check --metric and --target against the competition's page, and the "
+            f"{count}{listed(needed)}. Check --metric and --target against the competition's page, and the "
             "labels in the training file."
         )
     given = pd.DataFrame({name: sample.written(name) for name in sample.columns if name not in answers})
-    spellings = target.classes
-    if metric.submits == Submits.TOP_K:  # a list parts its labels by spaces, so samples write theirs with underscores
-        shown = set(" ".join(sample.text(answers[0]).iloc[:1000]).split())
-        if any(" " in label and label.replace(" ", "_") in shown for label in spellings):
-            spellings = tuple(label.replace(" ", "_") for label in spellings)
+    spellings = _in_lists(target.classes, sample.text(answers[0])) if metric.top_k else target.classes
     return Sample(tuple(sample.columns), given, identity.sample_rows, tuple(answers), sources, per_class, spellings)
+
+
+def _target_sources(sample: Sheet, answers: list[str], targets: Sequence[str]) -> tuple[int, ...] | None:
+    """The target behind each column: by name, or else in order."""
+    if len(answers) != len(targets):
+        return None
+    named = [sample.find(name) for name in targets]
+    return tuple(map(named.index, answers) if set(named) == set(answers) else range(len(answers)))
+
+
+def _in_lists(classes: tuple[str, ...], lists: pd.Series) -> tuple[str, ...]:
+    """A list parts its labels by spaces, so a sample may write the spaces inside them as underscores."""
+    shown = set(" ".join(lists.iloc[:1000]).split())
+    underscored = tuple(label.replace(" ", "_") for label in classes)
+    return underscored if shown & (set(underscored) - set(classes)) else classes
