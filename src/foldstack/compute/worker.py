@@ -2,12 +2,12 @@
 
 import gc
 from contextlib import suppress
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from foldstack.compute.children import end_with_parent
 from foldstack.compute.jobs import perform
+from foldstack.core.libraries import import_library
 
 
 def main(descriptor: str, scratch: str, *preloads: str) -> None:
@@ -16,7 +16,7 @@ def main(descriptor: str, scratch: str, *preloads: str) -> None:
     gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
     for module in preloads:
         with suppress(ImportError, OSError):  # the job that needs it will say so
-            import_module(module)
+            import_library(module)
     gc.freeze()
     gc.enable()
     with suppress(EOFError, ConnectionError):

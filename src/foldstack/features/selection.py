@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from foldstack.core.libraries import import_library
 from foldstack.features.columns import FEW_LEVELS, LARGEST, Columns, Key
 from foldstack.features.parts import Part
 from foldstack.features.scaling import Scaler
@@ -113,8 +114,7 @@ def _may_be_identity(key: Key) -> bool:
 
 def _booster_errors(plain: np.ndarray, answers: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Residuals on the two main directions of the answers, and each column's gain."""
-    import lightgbm
-
+    lightgbm = import_library("lightgbm")
     centred = answers - answers.mean(axis=0)
     directions = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :2]
     fitted = slice(max(2000, min(20_000, MAX_BOOSTER_CELLS // plain.shape[1])))

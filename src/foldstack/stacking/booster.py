@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from foldstack.core.libraries import import_library
 from foldstack.stacking.batches import Batch, Fold
 from foldstack.stacking.linear import Linear
 from foldstack.stacking.losses import SmoothLoss
@@ -31,7 +32,7 @@ PARAMETERS = {
 class Boosted:
     base: Linear
     passthrough: bool
-    trees: Any = None
+    trees: str = ""  # as LightGBM writes them
 
     @property
     def usage(self) -> np.ndarray:
@@ -39,7 +40,8 @@ class Boosted:
 
     def apply(self, batch: Batch) -> np.ndarray:
         scores = self.base.scores(batch)
-        corrections = self.trees.predict(self.table(batch), raw_score=True, num_threads=1)
+        trees = import_library("lightgbm").Booster(model_str=self.trees)
+        corrections = trees.predict(self.table(batch), raw_score=True, num_threads=1)
         return batch.scale.loss.link(scores + corrections.reshape(scores.shape))
 
     def table(self, batch: Batch) -> np.ndarray:
@@ -56,8 +58,7 @@ class Boosted:
 
 
 def fit_booster(base: Linear, loss: SmoothLoss, passthrough: bool, folds: Sequence[Fold]) -> Boosted:
-    import lightgbm
-
+    lightgbm = import_library("lightgbm")
     untrained = Boosted(base, passthrough)
     scores = [base.scores(fold) for fold in folds]
     ends = np.cumsum([each.size for each in scores])[:-1]
@@ -72,8 +73,8 @@ def fit_booster(base: Linear, loss: SmoothLoss, passthrough: bool, folds: Sequen
 
     table = np.vstack([untrained.table(fold) for fold in folds])
     data = lightgbm.Dataset(table, np.zeros(len(table)))
-    if not (table != table[0]).any():  # LightGBM refuses its own objective when no column varies
-        return Boosted(base, passthrough, lightgbm.train(PARAMETERS, data, 1))
-    trees = lightgbm.train(PARAMETERS | {"objective": objective}, data, ROUNDS)
-    trees.params = {}  # they hold the objective, and with it every row
-    return Boosted(base, passthrough, trees)
+    if (table != table[0]).any():
+        trees = lightgbm.train(PARAMETERS | {"objective": objective}, data, ROUNDS)
+    else:  # LightGBM refuses our objective when no column varies
+        trees = lightgbm.train(PARAMETERS, data, 1)
+    return Boosted(base, passthrough, trees.model_to_string())

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from foldstack.compute.jobs import Context
 from foldstack.core.files import digest
+from foldstack.core.libraries import import_library
 from foldstack.core.packing import pack, unpack
 from foldstack.features.dataset import Cut, Dataset
 from foldstack.features.fold_features import JOINED, FoldFeatures, encoded_features, own_target_features
@@ -74,7 +74,7 @@ class FoldResult:
 
 def fit_fold(context: Context, data: Dataset, order: Order) -> FoldResult:
     model = order.model
-    import_module(model.library)  # neither this nor the shared features count as the model's time
+    import_library(model.library)  # neither this nor the shared features count as the model's time
     if data.parents and order.stand_ins:
         data = replace(data, parents=data.parents.with_stand_ins(order.stand_ins))
     table = fold_table(context, data, order.cut, model.view)
