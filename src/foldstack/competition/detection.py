@@ -77,7 +77,9 @@ def _new_groups(train: pd.Series, test: pd.Series) -> int:
     """How many groups the column has in train, or 0 when it is no such column."""
     if is_of_moments(train):
         train, test = train.dt.normalize(), test.dt.normalize()
-    for rows in (PROBE_ROWS, None):  # a glance rules out nearly every column
+    if train.dtype.kind == "f" and np.isin(test.to_numpy(), train.to_numpy()[:5]).mean() > STRAY_SHARE:
+        return 0  # which spares a wide table of flags and counts the rest
+    for rows in (PROBE_ROWS, None):  # a glance rules out nearly every other column
         ours, theirs = _comparable(train.iloc[:rows]), _comparable(test.iloc[:rows])
         if train.dtype.kind == "f" and (ours % 1).any():
             return 0

@@ -87,11 +87,10 @@ class Sheet:
             raise InputError(f"{fault} {purpose}") from None
 
     def is_blank(self, column: str) -> bool:
-        cells = self.frame[column]  # the first cell nearly always settles it
-        return all(
-            flags(as_text(part).str.lower().isin(GAP_WORDS)).all()
-            for part in (cells.iloc[:1], cells.iloc[:1000], cells)
-        )
+        cells = self.frame[column]
+        if len(cells) and any(map(str.isdigit, str(cells.iloc[0]))):  # settles most columns at once
+            return False
+        return all(flags(as_text(part).str.lower().isin(GAP_WORDS)).all() for part in (cells.iloc[:100], cells))
 
     def place(self, row: int, column: str) -> str:
         return cell_place(self.name, row, column)

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from foldstack.core.errors import InputError, suggestion
+from foldstack.reading.cells import TEXT
 
 AddFeatures = Callable[[pd.DataFrame], pd.DataFrame | None]
-TEXT = pd.StringDtype("pyarrow")
 
 
 def with_own_features(

@@ -17,31 +17,37 @@ def sample_of(values: np.ndarray) -> np.ndarray:
 class Scaler:
     """Shortens long right tails with a log, standardises, fills blanks with the mean and bounds outliers."""
 
-    logged: np.ndarray
-    unit: np.ndarray
+    unit: np.ndarray  # of each column's log, or NaN where it takes none
     mean: np.ndarray
     spread: np.ndarray
 
     @classmethod
     def fit(cls, values: np.ndarray) -> "Scaler":
-        sample = np.ma.masked_invalid(sample_of(values).astype(float))
-        standard = (sample - sample.mean(axis=0)) / sample.std(axis=0)
-        skewed = (standard * standard * standard).mean(axis=0).filled(0) > SKEWED
-        logged = np.flatnonzero(skewed & (sample.min(axis=0).filled(-1) >= 0))
-        positives = (sample[:, column].compressed() for column in logged)
-        unit = np.array([np.median(column[column > 0]) / 2 for column in positives], np.float32)
-        sample[:, logged] = np.ma.log(1 + sample[:, logged] / unit)
-        spread = sample.std(axis=0).filled(1)
-        return cls(logged, unit, sample.mean(axis=0).filled(0), np.where(spread > 1e-12, spread, 1))
+        """A column at a time, which stays in the cache however wide the table."""
+        found = [_unit_mean_spread(column) for column in np.ascontiguousarray(sample_of(values).T)]
+        return cls(*np.array(found, np.float32).reshape(-1, 3).T.copy())
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         scaled = np.array(values, np.float32)
-        scaled[:, self.logged] = np.log1p(np.maximum(scaled[:, self.logged], 0) / self.unit)
-        scaled -= self.mean.astype(np.float32)
         with np.errstate(over="ignore"):
-            scaled /= (self.spread * SOFT_LIMIT).astype(np.float32)
+            if (is_logged := ~np.isnan(self.unit)).any():
+                np.copyto(scaled, np.log1p(np.maximum(scaled, 0) / np.where(is_logged, self.unit, 1)), where=is_logged)
+            scaled -= self.mean
+            scaled /= self.spread * np.float32(SOFT_LIMIT)
         scaled[np.isnan(scaled)] = 0
-        return np.tanh(scaled, out=scaled) * np.float32(SOFT_LIMIT)
+        return np.multiply(np.tanh(scaled, out=scaled), np.float32(SOFT_LIMIT), out=scaled)
+
+
+def _unit_mean_spread(column: np.ndarray) -> tuple[float, float, float]:
+    known, unit = column[np.isfinite(column)].astype(float), np.nan
+    if not len(known):
+        return unit, 0, 1
+    centred = known - known.mean()
+    is_skewed = centred @ (centred * centred) > SKEWED * len(known) * known.std() ** 3
+    if is_skewed and known.min() >= 0 and np.ptp(positive := known[known > 0]):  # a flag gains nothing by a log
+        unit = np.median(positive) / 2
+        known = np.log1p(known / unit)
+    return unit, known.mean(), spread if (spread := known.std()) > 1e-12 else 1
 
 
 @dataclass(frozen=True)

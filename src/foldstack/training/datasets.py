@@ -15,7 +15,7 @@ from foldstack.core.errors import InputError, suggestion
 from foldstack.core.files import digest, file_digest
 from foldstack.core.folder import PACKAGE, Folder
 from foldstack.core.packing import pack
-from foldstack.core.scripts import read_script, release_own_modules, working_in
+from foldstack.core.scripts import read_script, working_in
 from foldstack.features.dataset import Dataset, build_dataset
 from foldstack.features.own import AddFeatures, with_own_features
 from foldstack.features.parents import Parents
@@ -48,11 +48,8 @@ def own_frame(
     no_ids = pd.Index([None] * sum(map(len, extra)), dtype=competition.train_ids.dtype)
     ids = pd.Series(competition.train_ids.append([no_ids, test_ids]), name=competition.id_column)
     rows = pd.concat([competition.train, *extra, test], ignore_index=True)
-    try:
-        with working_in(competition.folder):
-            return with_own_features(rows, ids, functions, drop)
-    finally:
-        release_own_modules(competition.folder)
+    with working_in(competition.folder):
+        return with_own_features(rows, ids, functions, drop)
 
 
 class Datasets:
