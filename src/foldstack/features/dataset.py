@@ -47,6 +47,7 @@ class Dataset:
     scaler: Scaler
     ramps: Ramps
     with_blanks: np.ndarray
+    rare_count: int  # numbers that are nearly always 0
     known_count: int  # rows that counts are taken over: all but the new ones
     asked: range  # the rows to predict
     frame: pd.DataFrame | None
@@ -121,6 +122,7 @@ def build_dataset(
         scaler=Scaler.fit(np.hstack([sample, sample_of(columns.summaries)])),
         ramps=Ramps.fit(sample, _ramps_per_column(len(y), sample.shape[1])),
         with_blanks=np.flatnonzero(np.isnan(sample).mean(axis=0) > 0.002),
+        rare_count=int((np.count_nonzero(sample, axis=0) < 0.03 * len(sample)).sum()),
         known_count=len(frame),
         asked=range(len(y), len(frame)),
         frame=frame if keep_frame or target_features else None,

@@ -3,6 +3,7 @@
 from foldstack.features.views import View
 from foldstack.models.boosters import CatBoost, LightGBM, XGBoost
 from foldstack.models.classic import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
+from foldstack.models.gaussian_process import GaussianProcess
 from foldstack.models.linear import Linear
 from foldstack.models.mlp import MLP
 from foldstack.models.protocol import Fitted, Lesson, Model
@@ -19,6 +20,7 @@ __all__ = [
     "ExtraTrees",
     "Fitted",
     "Function",
+    "GaussianProcess",
     "GradientBoosting",
     "Lesson",
     "LightGBM",

@@ -1,12 +1,13 @@
 """LightGBM, XGBoost and CatBoost, through their native interfaces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from foldstack.core.errors import InputError, Unsuited, suggestion
+from foldstack.core.libraries import import_library
 from foldstack.models.protocol import Fitted, Lesson, Model, Size, rounded
 from foldstack.scoring.metrics import Loss
 
@@ -18,6 +19,7 @@ FEW_LEVELS = 33
 class Booster(Model):
     is_booster = True
     learns_in_steps = True
+    has_short_steps = True
     objectives: ClassVar[tuple[Any, Any, Any, Any]]  # binary, multiclass, squared, absolute
     fastest_rate: ClassVar[float] = 0.3
 
@@ -42,6 +44,10 @@ class Booster(Model):
     def objective(self, lesson: Lesson) -> Any:
         return self.objectives[int(lesson.classes > 2) if lesson.classes else 2 + (lesson.loss is Loss.ABSOLUTE)]
 
+    def promise_on(self, size: Size) -> float:
+        """It costs a tree per class, so with many classes a second buys less of it."""
+        return float(self.promise / size.outputs**0.2)
+
     def expected_rounds(self, size: Size) -> float:
         """More rows support more rounds, and so do small trees and features that leave more to be learned."""
         leaves = self.parameters.get("num_leaves") or 2 ** (self.parameters.get("max_depth") or 5)
@@ -63,8 +69,7 @@ class LightGBM(Booster):
     objectives = (("binary", "binary_logloss"), ("multiclass", "multi_logloss"), ("l2", "l2"), ("l1", "l1"))
 
     def fit(self, lesson: Lesson) -> Fitted:
-        import lightgbm
-
+        lightgbm = import_library(self.library)
         objective, metric = self.objective(lesson)
         parameters = {"objective": objective, "seed": lesson.seed, "verbosity": -1, "bagging_freq": 1}
         parameters |= {"deterministic": True, "force_col_wise": True, "bin_construct_sample_cnt": 30_000}
@@ -86,6 +91,7 @@ class LightGBM(Booster):
 
     def seconds(self, size: Size) -> float:
         leaves = self.parameters.get("num_leaves", 31)
+        size = replace(size, columns=size.columns - int(0.85 * size.rare_columns))  # it bundles them, and skips zeros
         columns = size.columns * self.parameters.get("feature_fraction", 1)
         per_tree = 1e-9 * (size.rows * (35 + 0.9 * columns * np.log2(leaves)) + 9 * size.asked * np.log2(leaves))
         per_tree += 1e-6 * leaves * (6 + 1.6 * columns)
@@ -105,9 +111,8 @@ class LightGBM(Booster):
 
 def _under_main_names(parameters: dict[str, Any]) -> dict[str, Any]:
     """LightGBM would pass over a misspelt name, and prefer our defaults to an alias, without a word."""
-    from lightgbm.basic import _ConfigAliases
-
-    main = {alias: name for name, aliases in _ConfigAliases._get_all_param_aliases().items() for alias in aliases}
+    known = import_library("lightgbm").basic._ConfigAliases._get_all_param_aliases()
+    main = {alias: name for name, aliases in known.items() for alias in aliases}
     for name in parameters.keys() - main.keys():
         raise InputError(
             f"LightGBM has no parameter {name!r}.{suggestion(name, main.values()) or suggestion(name, main)}"
@@ -129,9 +134,8 @@ class _LightGBMFit(Fitted):
         self.rounds = steps
 
     def predict(self, x: Any) -> np.ndarray:
-        import lightgbm
-
-        return np.asarray(lightgbm.Booster(model_str=self.text).predict(x, num_iteration=self.rounds))
+        booster = import_library("lightgbm").Booster(model_str=self.text)
+        return np.asarray(booster.predict(x, num_iteration=self.rounds))
 
 
 class XGBoost(Booster):

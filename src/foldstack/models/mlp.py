@@ -23,6 +23,7 @@ class MLP(Model):
     library = "numpy"
     fits_targets_together = True
     learns_in_steps = True
+    has_short_steps = True
     promise = 8
 
     def __init__(

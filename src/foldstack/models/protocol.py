@@ -31,6 +31,8 @@ class Size:
     columns: int
     outputs: int  # classes, or 1
     terms: int = 0  # entries per row in the sparse columns
+    rare_columns: int = 0  # of `columns`, those that are nearly always 0
+    has_classes: bool = False
     has_text: bool = False
     shared_seconds: float = 0  # for costly features, paid once by all the models that use them
     text_bytes: float = 0  # of free text per row, for a model that reads the raw columns
@@ -97,6 +99,7 @@ class Model:
     extra: ClassVar[str | None] = None  # foldstack's optional extra that brings it
     fits_targets_together: ClassVar[bool] = False
     learns_in_steps: ClassVar[bool] = False
+    has_short_steps: ClassVar[bool] = False  # so the clock can stop it in good time
     is_booster: ClassVar[bool] = False
     uses_gpu: ClassVar[bool] = False
     same_with_any_threads: ClassVar[bool] = False
@@ -117,6 +120,9 @@ class Model:
     def lacking(self, module: str) -> Unsuited:
         fix = f"; `pip install 'foldstack[{self.extra}]'` adds it" if self.extra else ""
         return Unsuited(f"it needs {module}, which is not installed{fix}")
+
+    def promise_on(self, size: Size) -> float:
+        return self.promise
 
     def check(self, size: Size) -> None:
         """Raise Unsuited to bow out."""

@@ -43,9 +43,7 @@ class Line:
 
     @property
     def promise(self) -> float:
-        """Boosters cost a tree per class, so with many classes a second buys less of them."""
-        model = self.recipe.model
-        return model.promise * self.aptness / (self.size.outputs**0.2 if model.is_booster else 1)
+        return self.recipe.model.promise_on(self.size) * self.aptness
 
     @property
     def extra_predicting(self) -> float:

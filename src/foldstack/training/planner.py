@@ -193,7 +193,7 @@ class Planner:
 
     def _job_limit(self, line: Line, per_fit: float) -> float:
         """A model that heeds no clock is stopped once its folds plainly cannot all end in time."""
-        if line.recipe.model.learns_in_steps and line.recipe.model.library != "sklearn":
+        if line.recipe.model.has_short_steps:
             return math.inf
         left = self._deadline() - time.monotonic()
         fair = left * min(1, self.scheduler.pool.cores / line.fits)

@@ -156,10 +156,16 @@ class Trainer:
             table = Table(data, recipe.model.view, [])
             outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
             size = Size(
-                rows, held_out + len(data.asked), table.expected_width, outputs, table.sparse_entries, table.has_text
-            )
-            size = replace(
-                size, text_bytes=_text_bytes(data), on_gpu=self.where.device != "cpu" and recipe.model.uses_gpu
+                rows=rows,
+                asked=held_out + len(data.asked),
+                columns=table.expected_width,
+                outputs=outputs,
+                terms=table.sparse_entries,
+                rare_columns=data.rare_count,
+                has_classes=data.target.is_classification,
+                has_text=table.has_text,
+                text_bytes=_text_bytes(data),
+                on_gpu=self.where.device != "cpu" and recipe.model.uses_gpu,
             )
             if View.NEIGHBOURS in recipe.model.view:
                 check_neighbours(data)
