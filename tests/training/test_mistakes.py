@@ -24,7 +24,7 @@ def said_by_run(contest, features="rows", result="x_new['x1'] * 0", options=""):
     [
         ({"features": "rows['typo']"}, 'features.py", line 2', "KeyError: 'typo'"),
         ({"features": "(rows"}, 'features.py", line 2', "SyntaxError"),
-        ({"result": "x_new['typo']"}, "line 4, in model", "KeyError: 'typo'"),
+        ({"result": "x_new['typo']"}, '02_mine.py", line 4, in model\n    return x_new', "KeyError: 'typo'"),
         ({"options": "seeds=typo"}, '02_mine.py", line 6', "NameError"),
     ],
 )

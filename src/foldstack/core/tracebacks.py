@@ -11,7 +11,7 @@ SENT_BY_VALUE = "<dynamic-code>"  # cloudpickle's file name for a script's funct
 
 def own_traceback(fault: BaseException) -> str | None:
     """Only the frames in the competitor's files; None when the fault may be ours, and every frame matters."""
-    frames = traceback.extract_tb(fault.__traceback__)
+    frames = _frames(fault)
     own = [frame for frame in frames if _is_own(frame.filename)]
     below = frames[frames.index(own[-1]) :] if own else frames
     is_ours = not own or any(Path(frame.filename).resolve().is_relative_to(PACKAGE) for frame in below)
@@ -23,7 +23,20 @@ def own_traceback(fault: BaseException) -> str | None:
 
 
 def shortest_traceback(fault: BaseException) -> str:
-    return own_traceback(fault) or "".join(traceback.format_exception(fault))
+    whole = traceback.TracebackException.from_exception(fault)
+    whole.stack[:] = _frames(fault)
+    return own_traceback(fault) or "".join(whole.format())
+
+
+def _frames(fault: BaseException) -> list[traceback.FrameSummary]:
+    """A function that was sent by value has lost its file name, but its globals still hold it."""
+    frames = []
+    for frame, line in traceback.walk_tb(fault.__traceback__):
+        file = frame.f_code.co_filename
+        if file == SENT_BY_VALUE:
+            file = frame.f_globals.get("__file__", file)
+        frames.append(traceback.FrameSummary(file, line, frame.f_code.co_name))
+    return frames
 
 
 def _is_own(filename: str) -> bool:
