@@ -108,6 +108,23 @@ def test_mistakes_stop_the_export_rather_than_the_kernel(contest):
     assert "metric" in refusal(contest)
 
 
+def test_export_and_push_use_the_competitions_folder_from_anywhere(contest, tmp_path):
+    contest.write(*split(rows()))
+    (contest.folder / "competition.toml").write_text('metric = "auc"\n')
+    outside = Contest(tmp_path / "outside")
+    assert str(contest.folder / "kernel") in outside.cli("kaggle", "push", "--dir", contest.folder).stderr
+    done = outside.cli(*EXPORT[:-2], "--dir", contest.folder, "--models", "02_lgbm.py,xgb")
+    assert done.returncode == 0, done.stderr
+    assert (contest.folder / "kernel/kernel.py").exists() and not any(outside.folder.iterdir())
+
+
+def test_the_export_names_the_predictions_that_stay_behind(contest):
+    for name in ("teammate", "excluded"):
+        (contest.folder / "oof" / name).mkdir(parents=True)
+    (contest.folder / "competition.toml").write_text('exclude = ["excluded"]\n')
+    assert "will lack teammate." in contest.cli(*EXPORT).stdout
+
+
 def test_the_kernel_repeats_the_local_run_on_a_swapped_test_set(trained, tmp_path):
     kernel = export(trained, "--models", "lgbm", "linear", "--datasets", "bob/more")
     root = tmp_path / "kaggle"
@@ -125,6 +142,7 @@ def test_the_kernel_repeats_the_local_run_on_a_swapped_test_set(trained, tmp_pat
         for path in (root / "working", trained.folder / "submissions")
     )
     assert there["cv_score"] == pytest.approx(here["cv_score"], abs=0.02)
+    assert "<h1>toy-cup</h1>" in (root / "working/report.html").read_text()
 
 
 def test_models_that_could_not_predict_there_are_not_exported(trained):

@@ -5,11 +5,12 @@ import gc
 import os
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
 from foldstack import __version__
-from foldstack.commands import kaggle
+from foldstack.commands.kaggle_options import add_kaggle_verbs
 from foldstack.commands.options import add_competition_options, add_compute_options, given
 from foldstack.core.errors import exit_on_mistake
 
@@ -20,21 +21,16 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="foldstack",
         description="Base models over shared folds, and a stack over their saved predictions.",
-        epilog="Put train, test and the sample submission in input/, then: foldstack run --metric auc --budget 60",
+        epilog="To start, put train, test and the sample submission in input/, then:\n"
+        "  foldstack run --metric auc --budget 60",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
-    verbs = parser.add_subparsers(metavar="VERB", required=True)
-
-    def verb(name: str, purpose: str, module: str | None = None, in_folder: bool = True) -> argparse.ArgumentParser:
-        sub = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        sub.set_defaults(act=partial(_call, module or name))
-        if in_folder:
-            sub.add_argument("--dir", dest="folder", metavar="D", help="the competition's folder (the current one)")
-        return sub
+    verb = _verbs_of(parser)
 
     run = verb("run", "make the folds, train what is new or changed, stack and write the submission")
     run.set_defaults(started=STARTED)
-    run.add_argument("--budget", metavar="S", type=float, help="seconds for the whole command (no limit)")
+    run.add_argument("--budget", metavar="S", type=float, help="seconds for the whole command (default: no limit)")
     run.add_argument("--models", metavar="NAME", nargs="+", help="train only these; the stack still reads all")
     run.add_argument("--repeat", action="store_true", help="train exactly what runs with a budget chose before")
     add_competition_options(run)
@@ -53,17 +49,34 @@ def build_parser() -> argparse.ArgumentParser:
     tune = verb("tune", "search one model's parameters, and write the best as a new script")
     tune.set_defaults(started=STARTED)
     tune.add_argument("name", metavar="NAME", help="the script's name without its number, such as lgbm")
-    tune.add_argument("--budget", metavar="S", type=float, help="seconds for the whole command")
-    tune.add_argument("--trials", metavar="N", type=int, help="finished trials to reach (30 without a budget)")
+    tune.add_argument("--budget", metavar="S", type=float, help="seconds for the whole command (default: no limit)")
+    tune.add_argument("--trials", metavar="N", type=int, help="trials to reach in all (default: 30 without a budget)")
     add_competition_options(tune)
     add_compute_options(tune)
 
     verb("report", "rebuild submissions/report.html")
     ui = verb("ui", "open the runs in MLflow, on this machine only")
-    ui.add_argument("--port", metavar="N", type=int, help="5000 by default")
-    verb("init", "lay out a new competition folder", in_folder=False).add_argument("directory", metavar="DIR")
-    kaggle.add_arguments(verbs.add_parser("kaggle", help="download, export a kernel, push, submit, fetch scores"))
+    ui.add_argument("--port", metavar="N", type=int, help="where to serve (default: 5000)")
+    init = verb("init", "lay out a new competition folder", in_folder=False)
+    init.add_argument("directory", metavar="DIR", help="new or existing; no file in it is overwritten")
+    kaggle = verb("kaggle", "download, export a kernel, push, submit, fetch scores", in_folder=False)
+    add_kaggle_verbs(partial(_verbs_of(kaggle, dest="verb"), module="kaggle"))
     return parser
+
+
+def _verbs_of(parser: argparse.ArgumentParser, dest: str = argparse.SUPPRESS) -> Callable[..., argparse.ArgumentParser]:
+    """A function that adds a verb. Given none, the parser lists them."""
+    verbs = parser.add_subparsers(title="verbs", metavar="VERB", dest=dest)
+    parser.set_defaults(act=lambda _: parser.exit(2, parser.format_help()))
+
+    def verb(name: str, purpose: str, module: str | None = None, in_folder: bool = True) -> argparse.ArgumentParser:
+        sub = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        sub.set_defaults(act=partial(_call, module or name))
+        if in_folder:
+            sub.add_argument("--dir", dest="folder", metavar="D", help="the competition's folder (default: this one)")
+        return sub
+
+    return verb
 
 
 def _call(module: str, args: argparse.Namespace) -> object:

@@ -14,13 +14,13 @@ def add_competition_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--weight", metavar="COLUMN", help="row weights: a column, or module:function")
     group.add_argument("--group", metavar="COLUMN", help="rows that share its value stay in one fold")
     group.add_argument("--time", metavar="COLUMN", help="each fold learns only from earlier rows")
-    group.add_argument("--folds", metavar="N", type=_count_or_file, help="how many folds (5), or your own fold file")
-    group.add_argument("--seed", metavar="N", type=int, help="for the folds and the models (0)")
+    group.add_argument("--folds", metavar="N", type=_count_or_file, help="a count (default: 5), or your fold file")
+    group.add_argument("--seed", metavar="N", type=int, help="for the folds and the models (default: 0)")
 
 
 def add_compute_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where this run computes")
-    group.add_argument("--jobs", metavar="N", type=int, help="cores to use (all that are available)")
+    group.add_argument("--jobs", metavar="N", type=int, help="cores to use (default: all)")
     group.add_argument("--device", choices=("cpu", "cuda"), help="cuda moves the models that can to the GPU")
     group.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, such as tcp://host:8786")
 

@@ -14,13 +14,11 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import read_record, write_bytes
 from foldstack.core.folder import Folder
-from foldstack.core.packing import unpack
 from foldstack.core.scripts import find_folder
 from foldstack.features.dataset import Dataset
-from foldstack.stacking.fitted import FittedStack
 from foldstack.stacking.submissions import final_table
 from foldstack.training.inference import Predictor, stored_dataset
-from foldstack.training.kept import Kept, kept_models
+from foldstack.training.kept import Kept, kept_models, kept_stack
 from foldstack.training.new_rows import NewRows
 from foldstack.training.trainer import Where
 
@@ -36,7 +34,7 @@ def predict(
     """The submission's table for the rows of `file`, which is laid out like test. It is written to `out`, if given."""
     home, where, path = find_folder(folder), Where(jobs, device, scheduler), Path(file).expanduser()
     destination = None if out is None else _checked_destination(home, path, Path(out).expanduser())
-    stack = _fitted_stack(home)
+    stack = kept_stack(home)
     models = kept_models(home, stack.needs)
     _say_what_differs(models)
     competition = load_competition(home)
@@ -65,19 +63,6 @@ def _checked_destination(folder: Folder, file: Path, out: Path) -> Path:
     if out.parent.resolve().is_relative_to(folder.input.resolve()) or out.exists() and any(map(out.samefile, inputs)):
         raise InputError(f"--out {out} is among the files that foldstack only reads. Try --out predictions.csv.")
     return out
-
-
-def _fitted_stack(folder: Folder) -> FittedStack:
-    if not folder.fitted_stack.exists():
-        raise InputError(f"There is no stack in {folder.submissions} to predict with. Make one with `foldstack run`.")
-    try:
-        stack: FittedStack = unpack(folder.fitted_stack.read_bytes())
-    except Exception as fault:
-        raise InputError(
-            f"{folder.fitted_stack} does not load ({fault!r}): it is damaged, or from other library versions. "
-            "Delete it, and `foldstack stack` makes it again."
-        ) from None
-    return stack
 
 
 def _check_same_question(competition: Competition, data: Dataset) -> None:

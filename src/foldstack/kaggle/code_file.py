@@ -35,14 +35,15 @@ FILES = {{}}
 
 CLOSING = """
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch, JOB["competition"])  # the report takes its title from the folder
         for name, text in FILES.items():
-            Path(home, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(home, name).write_bytes(text.encode(errors="surrogateescape"))
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_bytes(text.encode(errors="surrogateescape"))
         sys.path.insert(0, f"{home}/src")
         from foldstack.kaggle.runtime import Job, run_kernel
 
-        run_kernel(Path(home), Job(**JOB))
+        run_kernel(home, Job(**JOB))
 """
 
 

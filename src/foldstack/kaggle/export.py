@@ -10,14 +10,13 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest, replacing, write_bytes, write_record
 from foldstack.core.folder import Folder
-from foldstack.core.packing import unpack
 from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.layout import Export
 from foldstack.kaggle.runtime import Job
 from foldstack.kaggle.submitting import current_submission
 from foldstack.store.results import RECORD
 from foldstack.training.datasets import dataset_path
-from foldstack.training.kept import kept_models
+from foldstack.training.kept import kept_models, kept_stack
 from foldstack.training.saving import KEPT_MODELS
 
 LONGEST_SLUG = 50
@@ -77,10 +76,8 @@ def _kernel_metadata(owner: str, slug: str, out: Export, job: Job) -> dict[str, 
 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
-    if not folder.fitted_stack.exists():
-        raise InputError(f"{folder.fitted_stack} is missing. Make it again with `foldstack stack`.")
     files, versions = {folder.fitted_stack}, set[str]()
-    for kept in kept_models(folder, unpack(folder.fitted_stack.read_bytes()).needs):
+    for kept in kept_models(folder, kept_stack(folder).needs):
         features = dataset_path(folder, kept.record["features_key"])
         if not features.exists():
             raise InputError(f"{features} is gone. Delete {kept.path}, and `foldstack run` trains it again.")

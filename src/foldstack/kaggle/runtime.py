@@ -52,7 +52,10 @@ def _mounted(kaggle: Path, source: str) -> Path:
     for place in places:
         if place.is_dir():
             return place
-    raise InputError(f"Neither {places[0]} nor {places[1]} exists. Add {source} to the kernel's inputs.")
+    raise InputError(
+        f"Neither {places[0]} nor {places[1]} exists. Add {source} to the kernel's inputs, "
+        "or at home set FOLDSTACK_KAGGLE_ROOT to a folder that stands for /kaggle."
+    )
 
 
 def _link_inputs(folder: Folder, sources: list[Path]) -> None:
