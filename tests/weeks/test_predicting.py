@@ -125,6 +125,15 @@ def test_edited_code_is_refused_and_nothing_moves(copy, name):
     assert files_of(copy) == before
 
 
+def test_an_edit_that_outdates_every_model_is_reported_once(copy):
+    path = copy.folder / "src/features.py"
+    path.write_text(f"limit = 3\n{path.read_text()}")
+    records = {name: json.loads((copy.folder / "oof" / name / "run.json").read_text()) for name in ("first", "second")}
+    with pytest.raises(InputError, match="first .* second") as raised:
+        kept_models(Folder(copy.folder), {name: record["fingerprint"] for name, record in records.items()})
+    assert str(raised.value).count("features.py") == 1 and "exclude" not in str(raised.value)
+
+
 def test_a_model_that_cannot_predict_is_named_with_the_way_out(copy):
     test = copy.folder / "input/test.csv"
     (copy.folder / "oof/second/models/001.bin").unlink()

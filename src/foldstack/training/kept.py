@@ -17,6 +17,9 @@ from foldstack.store.sources import Sources
 from foldstack.training.saving import KEPT_FUNCTION, KEPT_MODELS, versions_of
 
 SIDE_TABLE = "input/"
+# Leaving the model out mends these. It is poor advice after an edit, which may outdate every model.
+MADE_ELSEWHERE = "was made elsewhere, so there are its predictions but no model"
+LACKS_MODELS = "lacks its models (delete its folder in oof/, and `foldstack run` trains it again)"
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def kept_models(folder: Folder, needs: dict[str, str | None]) -> list[Kept]:
     def visit(name: str, fingerprint: str | None, user: str) -> None:
         kept = _examined(folder, sources, name, fingerprint)
         if isinstance(kept, str):
-            refusals[user] = f"{name} {kept}" if name == user else f"{user} builds on {name}, which {kept}"
+            refusals[user] = kept if name == user else f"builds on {name}, which {kept}"
             return
         for parent, identity in kept.record.get("parents", {}).items():
             visit(parent, identity, user)
@@ -96,9 +99,18 @@ def kept_models(folder: Folder, needs: dict[str, str | None]) -> list[Kept]:
     for name, fingerprint in needs.items():
         visit(name, fingerprint, name)
     if refusals:
-        reasons = "; ".join(refusals.values())
-        raise InputError(f"The stack cannot predict new rows: {reasons}. {_how_to_exclude(list(refusals))}")
+        raise _refusal(refusals)
     return list(found.values())
+
+
+def _refusal(reasons: dict[str, str]) -> InputError:
+    sentences = []
+    for reason in dict.fromkeys(reasons.values()):
+        first, *others = (name for name in reasons if reasons[name] == reason)
+        sentences.append(f"{first} {reason}." + f" The same goes for {', '.join(others)}." * bool(others))
+    if lost := [name for name, reason in reasons.items() if reason.endswith((MADE_ELSEWHERE, LACKS_MODELS))]:
+        sentences.append(_how_to_exclude(lost))
+    return InputError(f"The stack cannot predict new rows: {' '.join(sentences)}")
 
 
 def _examined(folder: Folder, sources: Sources, name: str, fingerprint: str | None) -> Kept | str:
@@ -106,9 +118,9 @@ def _examined(folder: Folder, sources: Sources, name: str, fingerprint: str | No
     path = folder.oof / name
     record = read_record(path / RECORD) if (path / RECORD).exists() else {}
     if not path.is_dir():
-        return f"is no longer in oof/{name} (`foldstack run` stacks what there is now)"
+        return "is no longer in oof/ (`foldstack run` stacks what there is now)"
     if "fingerprint" not in record:
-        return "was made elsewhere, so there are its predictions but no model"
+        return MADE_ELSEWHERE
     if record["fingerprint"] != fingerprint:
         return "was trained again after the stack was made (`foldstack stack` takes that up)"
     if record.get("kept_models") == 0:
@@ -120,7 +132,7 @@ def _examined(folder: Folder, sources: Sources, name: str, fingerprint: str | No
     if code := [source for source in changed if not source.startswith(SIDE_TABLE)]:
         return f"was trained before {code[-1]} was edited (undo the edit, or `foldstack run` trains it again)"
     if not kept.models or len(kept.models) != record.get("kept_models"):
-        return f"lacks its models in oof/{name}/{KEPT_MODELS} (delete oof/{name}, and `foldstack run` trains it again)"
+        return LACKS_MODELS
     return kept
 
 
