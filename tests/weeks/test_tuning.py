@@ -66,6 +66,23 @@ def start(contest, *options):
     return subprocess.Popen(line, cwd=contest.folder, stdout=subprocess.DEVNULL)
 
 
+def test_scores_from_quicker_trials_say_so_in_the_new_script(contest, monkeypatch):
+    contest.write(*split(rows(300)))
+    write(contest, "competition.toml", 'metric = "logloss"\nfolds = 2\n')
+    script = """
+    from foldstack.models import LightGBM
+
+    model = LightGBM(learning_rate=0.1, lambda_l2=1e6, n_estimators=10)
+
+    def space(trial):
+        return {"lambda_l2": trial.suggest_float("lambda_l2", 0, 1)}
+    """
+    write(contest, "src/02_stiff.py", script)
+    monkeypatch.setattr("foldstack.commands.tune.search_effort", lambda *_: 0.5)
+    text = foldstack.tune("stiff", contest.folder, trials=2, jobs=1)["script"].read_text()
+    assert "both with learning_rate=0.2" in text and "LightGBM(learning_rate=0.1," in text
+
+
 def test_the_winner_becomes_a_script_that_scores_as_it_did(ridge):
     record = foldstack.tune("ridge", ridge.folder, trials=16, jobs=1)
     trials = record["trials"]

@@ -122,12 +122,17 @@ def _own_turn(path: Path, deadline: float) -> Iterator[bool]:
         yield is_free()
 
 
-def _announce(recipe: Recipe, study: Study, searched: list[str]) -> None:
+def _shortcuts(recipe: Recipe, study: Study) -> str:
+    """The settings that make a trial quicker than the script."""
     quicker = recipe.model.with_effort(study.about["effort"]).parameters.items()
-    changes = [f"{name}={value}" for name, value in quicker if recipe.model.parameters.get(name) != value]
+    return ", ".join(f"{name}={value}" for name, value in quicker if recipe.model.parameters.get(name) != value)
+
+
+def _announce(recipe: Recipe, study: Study, searched: list[str]) -> None:
     resumed = f", after {len(study.trials)} saved trials" if study.trials else ""
-    cheaper = f" Trials use {', '.join(changes)} for speed; the new script will not." if changes else ""
-    say(f"Tuning {', '.join(searched)} of {recipe.name}{resumed}.{cheaper}")
+    say(f"Tuning {', '.join(searched)} of {recipe.name}{resumed}.")
+    if shortcuts := _shortcuts(recipe, study):
+        say(f"Trials use {shortcuts} for speed; the new script will not.")
 
 
 def _conclude(folder: Folder, recipe: Recipe, study: Study) -> Path | None:
@@ -141,6 +146,8 @@ def _conclude(folder: Folder, recipe: Recipe, study: Study) -> Path | None:
         say(f"None beat {recipe.script.name}, so there is no new script. More trials go on from these.")
         return None
     gain = f"{study.describe(best)} against {study.describe(own)}"
+    if shortcuts := _shortcuts(recipe, study):  # or the scores would seem to contradict the script's saved one
+        gain += f", both with {shortcuts}"
     path, is_new = write_tuned_script(folder, recipe, best.parameters, f"Tuned from {recipe.script.name}: {gain}.")
     say(f"Best: trial {best.number}, {gain}. It was chosen on these folds, so the gain is flattered.")
     say(f"Wrote {path}. `foldstack run` trains and stacks it." if is_new else f"{path} has these settings already.")
