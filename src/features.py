@@ -9,7 +9,10 @@ import pandas as pd
 def add_features(rows: pd.DataFrame) -> pd.DataFrame:
     """`rows` holds train and test together, without the target. Return the same rows, with more columns."""
     # rows["price_per_room"] = rows["price"] / rows["rooms"]
-    # rows = rows.merge(foldstack.read_input("stores.csv"), on="Store", how="left")
+    # rows["hour"] = rows["date"].dt.hour  # dates come parsed
+    #
+    # from foldstack import read_input
+    # rows = rows.merge(read_input("stores.csv"), on="Store", how="left")
     return rows
 
 
