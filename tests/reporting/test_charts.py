@@ -33,3 +33,7 @@ def test_any_numbers_give_finite_coordinates(points, dots):
 def test_ticks_are_few_and_distinct(first, second):
     labels = [label for _, label in ticks([first, second])]
     assert 1 <= len(labels) == len(set(labels)) <= 7
+
+
+def test_whole_numbers_get_whole_ticks():
+    assert [label for _, label in ticks([0.0, 1.0, 2.0])] == ["0", "1", "2"]

@@ -70,6 +70,12 @@ def test_rows_that_time_folds_never_score_are_left_out(contest):
     assert scored < 600 and f"predictions for {scored} rows" in page
 
 
+@pytest.mark.parametrize("options", [{"time": "day"}, {"group": "day"}, {"group": "shop"}])
+def test_a_shift_is_a_warning_unless_the_folds_follow_it(contest, options):
+    page = stacked(contest, BASE.assign(day=BASE.id // 7, shop=BASE.id % 20), "auc", **options)
+    assert ("CV can mislead" in page) == ("shop" in options.values())
+
+
 def test_it_is_rewritten_only_after_a_change_or_a_cut(contest):
     stacked(contest, BASE, "auc")
     competition = load_competition(contest.folder)

@@ -47,7 +47,7 @@ def listed(folder, capsys):
 def test_it_lists_models_and_submissions_without_a_data_library(finished):
     line = [sys.executable, "-X", "importtime", "-m", "foldstack", "status", "--dir", finished.folder]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
-    assert re.search(r"^small +[\d.]+ +[\d.]+ +100%$", done.stdout, re.MULTILINE) and "(current)" in done.stdout
+    assert re.search(r"^small +[\d.]+ +[\d.]+ +100\.0%$", done.stdout, re.MULTILINE) and "(current)" in done.stdout
     assert not re.search(r"\| +(numpy|pandas|pyarrow|mlflow)$", done.stderr, re.MULTILINE)
 
 
@@ -73,6 +73,25 @@ def test_leaderboard_scores_tuned_marks_and_the_history_show(copy, capsys):
     said = capsys.readouterr().out
     assert re.search(f"{submission['cv_score']:.5f} +0.43219", said)
     assert "tuned" in said and "1 superseded result " in said and "private" not in said
+
+
+def test_run_status_and_the_report_write_a_weight_alike(copy):
+    copy.submission_record.unlink()
+    contest = Contest(copy.root)
+    for text in (contest.cli("stack").stdout, contest.cli("status").stdout, copy.report.read_text()):
+        assert "100.0%" in text and "100%<" not in text
+
+
+def test_a_variant_says_how_it_differs_from_its_script(copy, capsys):
+    record = copy.oof / "small/run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"derived": "cut short by the clock"}))
+    status(copy)
+    assert "variant: cut short by the clock" in capsys.readouterr().out
+
+
+def test_the_report_of_one_model_shows_it_once(finished):
+    page = Folder(finished.folder).report.read_text()
+    assert "from 1 model<" in page and "small alone" in page and "All models" not in page
 
 
 def test_with_nothing_in_input_it_shows_the_demo(finished, tmp_path, capsys):

@@ -12,7 +12,7 @@ from foldstack.core.console import say, table
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.reporting.records import Record
-from foldstack.reporting.standings import remarks, shown, standings, submission_rows
+from foldstack.reporting.standings import model_rows, standings, submission_rows
 from foldstack.store.results import list_results
 
 MOST_SUBMISSIONS = 10
@@ -48,16 +48,11 @@ def _keys(folder: Folder) -> tuple[str | None, str | None, str | None]:
 
 
 def _paragraphs(folder: Folder, found: Record) -> list[str]:
-    metric, submissions = found["metric"], found["submissions"]
-    paragraphs = []
+    submissions = found["submissions"]
     if found["models"]:
-        rows = [
-            [m["name"], shown(m["cv_score"]), shown(m["seconds"], ".1f"), shown(m["weight"], ".0%"), remarks(m, metric)]
-            for m in found["models"]
-        ]
-        paragraphs.append(_table_with_remarks(["model", f"CV {metric or 'score'}", "seconds", "weight", ""], rows))
+        paragraphs = [_table_with_remarks(*model_rows(found))]
     else:
-        paragraphs.append(f"No models in {folder.oof} yet. Start with `foldstack run`.")
+        paragraphs = [f"No current models in {folder.oof}. `foldstack run` trains them."]
     if submissions:
         header, rows = submission_rows(submissions)
         paragraphs.append(_table_with_remarks(header, rows[:MOST_SUBMISSIONS]))

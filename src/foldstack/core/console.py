@@ -30,6 +30,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     )
 
 
+def share(weight: float) -> str:
+    return f"{weight:.1%}"
+
+
 def figure(score: float) -> str:
     """A score with enough digits to compare two models."""
     return f"{score:.5f}" if abs(score) < 100 else f"{score:.2f}"

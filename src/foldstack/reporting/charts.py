@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from unicodedata import east_asian_width
 
+from foldstack.core.console import share
 from foldstack.reporting.markup import Markup, tag
 
 BLUE, INK, GREY, FAINT = "#2f6fb5", "#24292f", "#8c959f", "#e7eaee"
@@ -21,7 +22,7 @@ class Series:
     dots: bool = False
 
 
-def bar_chart(values: dict[str, float], layout: str = ".1%") -> Markup:
+def bar_chart(values: dict[str, float]) -> Markup:
     left, step = _label_width(list(values)), 20
     reach = max((abs(value) for value in values.values()), default=0) or 1
     parts = []
@@ -30,7 +31,7 @@ def bar_chart(values: dict[str, float], layout: str = ".1%") -> Markup:
         parts += [
             _label(name, x=left - 8, y=top + 12, text_anchor="end"),
             tag("rect", x=left, y=top, width=length, height=15, rx=2, fill=BLUE if value >= 0 else COLOURS[3]),
-            tag("text", format(value, layout), x=left + length + 6, y=top + 12),
+            tag("text", share(value), x=left + length + 6, y=top + 12),
         ]
     return _canvas(left + 305, len(values) * step + 8, parts)
 
@@ -120,6 +121,8 @@ def ticks(values: Sequence[float]) -> list[tuple[float, str]]:
         return [(low, f"{low:.4g}")]
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 6 >= high - low)
+    if step < 1 and all(value % 1 == 0 for value in values):  # there is no epoch or trial 0.5
+        step = 1.0
     digits = math.floor(math.log10(size)) - math.floor(math.log10(step)) + 1
     rounds = [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
     return [(value, f"{value:,.{max(digits, 7)}g}") for value in rounds]
@@ -144,9 +147,9 @@ def _dots(places: Sequence[str], colour: str) -> Markup:
 
 
 def _blue(shade: float) -> str:
-    share = min(max(shade, 0.0), 1.0) if math.isfinite(shade) else 0.0
+    depth = min(max(shade, 0.0), 1.0) if math.isfinite(shade) else 0.0
     return "#" + "".join(
-        f"{round(pale + (deep - pale) * share):02x}" for pale, deep in ((244, 28), (247, 84), (251, 150))
+        f"{round(pale + (deep - pale) * depth):02x}" for pale, deep in ((244, 28), (247, 84), (251, 150))
     )
 
 

@@ -18,6 +18,8 @@ def shift(evidence: Evidence) -> list[Markup]:
         verdict = tag("p", f"{found}, where 0.50 is a guess. They look alike.")
     elif checks.shift < APART:
         verdict = tag("p", f"{found}, where 0.50 is a guess. They differ somewhat.")
+    elif checks.shifts.get(column := evidence.folds.column or "", 0) >= APART:
+        verdict = tag("p", f"{found}. They differ in {column!r}, and the folds are already split by it.")
     else:
         verdict = warning(f"{found}. CV can mislead unless the folds differ in the same way: see --group and --time.")
     first = sorted(checks.shifts.items(), key=lambda item: -item[1])[:MOST_LISTED]

@@ -81,8 +81,7 @@ def _confusion(classes: Sequence[str], matrix: np.ndarray) -> Markup:
 def _precision_recall(names: Sequence[str], actual: np.ndarray, predicted: np.ndarray, right: np.ndarray) -> Markup:
     columns = zip(names, actual, right / predicted, right / actual, strict=True)
     rows = [
-        [name, f"{count:,.0f}", shown(precision, ".3f"), shown(recall, ".3f")]
-        for name, count, precision, recall in columns
+        [name, f"{count:,.0f}", *(shown(rate, "{:.3f}".format) for rate in rates)] for name, count, *rates in columns
     ]
     return html_table(["class", "rows", "precision", "recall"], rows)
 

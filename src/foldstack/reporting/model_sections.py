@@ -12,7 +12,7 @@ from foldstack.reporting.limits import before
 from foldstack.reporting.markup import Markup, html_table
 from foldstack.reporting.page import figures, note, with_remarks
 from foldstack.reporting.record_charts import curves_chart, shares_chart, trials_chart
-from foldstack.reporting.standings import remarks, shown, submission_rows
+from foldstack.reporting.standings import model_rows, shown, submission_rows
 from foldstack.store.predictions import read_one
 
 MOST_CORRELATED, MOST_CURVES, MOST_STUDIES = 16, 6, 6
@@ -20,33 +20,17 @@ CORRELATED_ROWS, CORRELATED_OUTPUTS = 10_000, 8
 
 
 def models(evidence: Evidence) -> list[Markup]:
-    found, metric = evidence.standings["models"], evidence.standings["metric"]
+    found = evidence.standings["models"]
     if not found:
-        return [note("No models yet. Start with `foldstack run`.")]
+        return [note("No current models. `foldstack run` trains them.")]
     # One scale for all, set by the better half so that one poor model does not squash the others.
     scale = [score for model in found[: len(found) // 2 + 3] if not model["stale"] for score in model["fold_scores"]]
     low, high = min(scale, default=0), max(scale, default=0)
-    rows = [
-        [
-            model["name"],
-            shown(model["cv_score"]),
-            shown(float(np.std(model["fold_scores"])) if model["fold_scores"] else None),
-            "" if model["stale"] else strip(model["fold_scores"], low, high),
-            shown(model["seconds"], ".1f"),
-            shown(model["weight"], ".0%"),
-            remarks(model, metric),
-        ]
-        for model in found
-    ]
-    header = [
-        "model",
-        f"CV {metric or 'score'}",
-        "fold std",
-        f"folds, {shown(low)} to {shown(high)}",
-        "seconds",
-        "weight",
-        "",
-    ]
+    header, rows = model_rows(evidence.standings)
+    header[2:2] = "fold std", f"folds, {shown(low)} to {shown(high)}"
+    for row, model in zip(rows, found, strict=True):
+        scores = model["fold_scores"]
+        row[2:2] = shown(float(np.std(scores)) if scores else None), "" if model["stale"] else strip(scores, low, high)
     return [with_remarks(html_table(header, rows))]
 
 
@@ -77,7 +61,7 @@ def correlation(evidence: Evidence) -> list[Markup]:
         return []
     matrix = np.corrcoef(list(centred.values()))
     lowest = min(float(np.nan_to_num(matrix, nan=1).min()), 0.999)
-    texts = [[shown(value, ".3f") for value in row] for row in matrix.tolist()]
+    texts = [[shown(value, "{:.3f}".format) for value in row] for row in matrix.tolist()]
     return [
         note(
             f"Between the out-of-fold predictions of the {len(centred)} leading models, on {len(rows):,} rows. "
@@ -110,10 +94,9 @@ def importances(evidence: Evidence) -> list[Markup]:
         total.update({name: weight * share for name, share in shares.items()})
     first, first_shares = found[0]
     mean = "All models, by their weight in the stack" if weighted else "The mean of all models"
-    return [
-        note("A feature that is derived from a column counts for that column."),
-        figures({mean: shares_chart(dict(total)), f"{first['name']} alone": shares_chart(first_shares)}),
-    ]
+    together, alone = shares_chart(dict(total)), shares_chart(first_shares)
+    charts = ({} if together == alone else {mean: together}) | {f"{first['name']} alone": alone}
+    return [note("A feature that is derived from a column counts for that column."), figures(charts)]
 
 
 def learning_curves(evidence: Evidence) -> list[Markup]:

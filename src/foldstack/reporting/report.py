@@ -69,8 +69,10 @@ def _opening(evidence: Evidence) -> list[Markup]:
     if stack:
         direction = "higher" if stack["greater_is_better"] else "lower"
         score = tag("b", f"CV {stack['metric']} {shown(stack['cv_score'])}")
-        parts.append(tag("p", score, f" ({direction} is better) from {len(stack['models'])} models", class_="headline"))
-        if stack.get("best_single") and len(stack["models"]) > 1:
+        count = len(stack["models"])
+        about = f" ({direction} is better) from {count} model{'s' * (count > 1)}"
+        parts.append(tag("p", score, about, class_="headline"))
+        if stack.get("best_single") and count > 1:
             gain = f"{shown(stack.get('gain'))} ± {shown(stack.get('gain_error'))}"
             parts.append(tag("p", f"Gain over the best single model ({stack['best_single']}): {gain}"))
         if not evidence.stack_is_current:

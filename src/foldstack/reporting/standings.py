@@ -1,6 +1,8 @@
 """The models and submissions as plain data, for `status` and the report. Standard library only."""
 
-from foldstack.core.console import figure
+from collections.abc import Callable
+
+from foldstack.core.console import figure, share
 from foldstack.core.folder import Folder
 from foldstack.reporting import records
 from foldstack.reporting.records import Record, is_number
@@ -44,6 +46,7 @@ def _model(result: Result, stack: Record) -> Record:
         "weight": stack.get("weights", {}).get(result.name, 0.0) if stacked else None,
         "stale": result.stale is not None,
         "stale_reason": result.stale,
+        "variant": record.get("derived"),
         "tuned": bool(record.get("tuned")),
         "made_elsewhere": result.record is None,
         "suspicious": stacked and result.name in stack.get("suspicious", ()),
@@ -51,10 +54,11 @@ def _model(result: Result, stack: Record) -> Record:
     }
 
 
-def remarks(model: Record, metric: str | None) -> str:
+def _remarks(model: Record, metric: str | None) -> str:
     said = {
         f"stale: {model['stale_reason']}": model["stale"],
-        f"left out: {model['left_out']}": model["left_out"] and not model["stale"],
+        f"left out of the last stack: {model['left_out']}": model["left_out"] and not model["stale"],
+        f"variant: {model['variant']}": model["variant"],
         "tuned": model["tuned"],
         "made elsewhere": model["made_elsewhere"],
         "suspiciously good": model["suspicious"],
@@ -64,11 +68,24 @@ def remarks(model: Record, metric: str | None) -> str:
     return "; ".join(remark for remark, applies in said.items() if applies)
 
 
-def shown(value: float | None, layout: str | None = None) -> str:
-    """A cell: a score unless a layout is given, and a dash for what is not known."""
-    if value is None or not is_number(value):
-        return "-"
-    return format(value, layout) if layout else figure(value)
+def shown(value: float | None, layout: Callable[[float], str] = figure) -> str:
+    """A cell, with a dash for what is not known."""
+    return layout(value) if value is not None and is_number(value) else "-"
+
+
+def model_rows(found: Record) -> tuple[list[str], list[list[str]]]:
+    """A table of the standings, whose last column is remarks."""
+    rows = [
+        [
+            model["name"],
+            shown(model["cv_score"]),
+            shown(model["seconds"], "{:.1f}".format),
+            shown(model["weight"], share),
+            _remarks(model, found["metric"]),
+        ]
+        for model in found["models"]
+    ]
+    return ["model", f"CV {found['metric'] or 'score'}", "seconds", "weight", ""], rows
 
 
 def submission_rows(submissions: list[Record]) -> tuple[list[str], list[list[str]]]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.core.console import figure, table
+from foldstack.core.console import figure, share, table
+from foldstack.scoring.decisions import Unchanged
 from foldstack.stacking.judging import Judge
 from foldstack.stacking.nesting import Choice
 from foldstack.store.predictions import Predictions
@@ -50,14 +51,14 @@ def models_table(record: dict[str, Any], saved: Predictions) -> str:
     for name in filter(heaviest.__contains__, ranked):
         seconds = (saved.records[name] or {}).get("seconds")
         label = name + " (tuned on these folds)" * (name in record["tuned"])
-        rows.append([label, figure(scores[name]), "-" if seconds is None else f"{seconds:.1f}", f"{weights[name]:.3f}"])
+        rows.append([label, figure(scores[name]), "-" if seconds is None else f"{seconds:.1f}", share(weights[name])])
     rest = f"\nand {len(ranked) - len(rows)} more, in submission.json" * (len(ranked) > len(rows))
     return table(["model", f"CV {record['metric']}", "seconds", "weight"], rows) + rest
 
 
 def verdict(record: dict[str, Any]) -> str:
-    error = "" if record["gain_error"] is None else f" ± {figure(record['gain_error'])}"
-    gain = f", a gain of {figure(record['gain'])}{error} on the best single model, {record['best_single']}"
+    rule = record["decision"]
+    submitted = rule if rule == Unchanged().describe() else f"labels by {rule}"
     return "\n".join(
         [
             *(f"Left out {name}: {reason}." for name, reason in record["left_out"].items()),
@@ -66,7 +67,16 @@ def verdict(record: dict[str, Any]) -> str:
                 for name in record["suspicious"]
             ),
             *(f"For lack of time the stack cut {part}." for part in record["cut"]),
-            f"Stack: {record['method']}, submitting {record['decision']}. Nested CV {record['metric']} "
-            f"{figure(record['cv_score'])}{gain if record['gain'] or record['gain_error'] else ''}.",
+            f"Stack: {record['method']}, submitting {submitted}. Nested CV {record['metric']} "
+            f"{figure(record['cv_score'])}{_comparison(record)}.",
         ]
     )
+
+
+def _comparison(record: dict[str, Any]) -> str:
+    gain, error = record["gain"], record["gain_error"]
+    if len(record["models"]) == 1 or not (gain or error):
+        return ""
+    size = figure(abs(gain)) + ("" if error is None else f" ± {figure(error)}")
+    against = f"a gain of {size} on" if gain >= 0 else f"{size} worse than"
+    return f", {against} the best single model, {record['best_single']}"
