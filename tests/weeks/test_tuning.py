@@ -19,7 +19,7 @@ from foldstack.models.protocol import Size
 from foldstack.training.recipe import is_model_script, read_recipe
 from foldstack.training.study import Study, Trial
 from foldstack.training.tuned_script import tuned_text, write_tuned_script
-from foldstack.training.tuning import search_effort
+from foldstack.training.tuning import Tuner, search_effort
 
 # Far too much shrinkage as it is written. Every fit leaves a line in fits.txt.
 SCRIPT = f"""{RIDGE}
@@ -81,6 +81,19 @@ def test_scores_from_quicker_trials_say_so_in_the_new_script(contest, monkeypatc
     monkeypatch.setattr("foldstack.commands.tune.search_effort", lambda *_: 0.5)
     text = foldstack.tune("stiff", contest.folder, trials=2, jobs=1)["script"].read_text()
     assert "both with learning_rate=0.2" in text and "LightGBM(learning_rate=0.1," in text
+
+
+def test_the_command_that_tune_ends_on_stacks_the_new_script(ridge):
+    said = ridge.cli("tune", "ridge", "--trials", 4, "--jobs", 1).stdout
+    assert ridge.cli(*said.rpartition(": foldstack ")[2].split(), "--jobs", 1).returncode == 0
+    assert json.loads((ridge.folder / "submissions/submission.json").read_text())["models"] == ["ridge_tuned"]
+
+
+def test_the_script_is_not_said_to_win_when_it_had_no_rival(ridge, monkeypatch, capsys):
+    in_full = Tuner.run
+    monkeypatch.setattr(Tuner, "run", lambda self, queue, _, deadline: in_full(self, queue, 1, deadline))
+    assert foldstack.tune("ridge", ridge.folder, jobs=1)["script"] is None
+    assert "Too few trials" in capsys.readouterr().out
 
 
 def test_the_winner_becomes_a_script_that_scores_as_it_did(ridge):

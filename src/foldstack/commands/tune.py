@@ -2,6 +2,7 @@
 
 import fcntl
 import math
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
+from foldstack.core.scripts import find_folder, script_name
 from foldstack.training.portfolio import Portfolio
 from foldstack.training.recipe import Recipe, read_recipe
 from foldstack.training.study import COMPLETE, FAIL, PRUNED, Space, Study, ask
@@ -138,9 +139,9 @@ def _announce(recipe: Recipe, study: Study, searched: list[str]) -> None:
 def _conclude(folder: Folder, recipe: Recipe, study: Study) -> Path | None:
     assert recipe.script
     states, best, own = Counter(trial.state for trial in study.trials.values()), study.best, study.trials.get(0)
-    say(f"{len(study.trials)} trials: {states[COMPLETE]} complete, {states[PRUNED]} pruned, {states[FAIL]} failed.")
-    if best is None or own is None or own.state != COMPLETE:
-        say(f"{recipe.script.name} itself has no score yet to compare with. Run this again, with more time, to go on.")
+    say(f"Trials: {states[COMPLETE]} complete, {states[PRUNED]} pruned, {states[FAIL]} failed.")
+    if best is None or own is None or own.state != COMPLETE or len(study.trials) == 1:
+        say(f"Too few trials finished to compare any with {recipe.script.name}. Run this again to go on from them.")
         return None
     if best is own:
         say(f"None beat {recipe.script.name}, so there is no new script. More trials go on from these.")
@@ -150,5 +151,6 @@ def _conclude(folder: Folder, recipe: Recipe, study: Study) -> Path | None:
         gain += f", both with {shortcuts}"
     path, is_new = write_tuned_script(folder, recipe, best.parameters, f"Tuned from {recipe.script.name}: {gain}.")
     say(f"Best: trial {best.number}, {gain}. It was chosen on these folds, so the gain is flattered.")
-    say(f"Wrote {path}. `foldstack run` trains and stacks it." if is_new else f"{path} has these settings already.")
+    say(f"Wrote {path}" if is_new else f"{path} has these settings already.")
+    say(f"To train and stack it: foldstack run --models {shlex.quote(script_name(path))}")
     return path
