@@ -34,8 +34,8 @@ def ui(folder: str | Path | Folder | None = None, port: int = 5000) -> None:
     folder = folder_to_show(folder)
     if not mlflow_is_installed():
         raise InputError("MLflow is not installed. Run `pip install mlflow`, or read submissions/report.html.")
-    with Publisher(folder, always=True):
-        pass
+    with Publisher(folder, always=True) as publisher:
+        publisher.update()
 
     uri = own_tracking_uri()
     if uri and is_on_server(uri):

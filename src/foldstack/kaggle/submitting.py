@@ -66,7 +66,7 @@ def fetch_scores(folder: Folder, competition: str) -> bool:
         cv_score, public, private = cv_scores.get(name), _number(entry["publicScore"]), _number(entry["privateScore"])
         # A resubmission that failed or is still waiting does not erase the score that the file already has.
         if cv_score is not None and (public is not None or private is not None):
-            scores[name] = {"public": public, "private": private, "cv_score": cv_score, "date": entry["date"]}
+            scores[name] = {"public": public, "private": private}
         shown = ["" if score is None else figure(score) for score in (cv_score, public, private)]
         rows.append([name, (entry["date"] or "")[:16], entry["status"].rpartition(".")[2].lower(), *shown])
     say(table(["submission", "date", "status", "CV", "public", "private"], rows) if rows else "No submissions yet.")

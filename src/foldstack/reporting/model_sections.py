@@ -42,7 +42,7 @@ def stack(evidence: Evidence) -> list[Markup]:
     if records.scored_trials(record):
         charts["Optuna's search"] = trials_chart(record)
     chosen = (record.get("parameters") or {}).items()
-    settings = ", ".join(f"{name} = {f'{value:.3g}' if isinstance(value, float) else value}" for name, value in chosen)
+    settings = ", ".join(f"{name} = {f'{value:.5g}' if isinstance(value, float) else value}" for name, value in chosen)
     cuts = [note(f"For lack of time the stack cut {part}.") for part in record.get("cut", ())]
     return [
         *cuts,
