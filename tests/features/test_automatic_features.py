@@ -152,3 +152,25 @@ def test_own_features_may_sort_and_use_the_id_but_the_id_is_no_feature():
 
     made = with_own_features(pd.DataFrame({"a": [3.0, 1, 2]}), pd.Series(["7", "8", "9"], name="id"), [add], ())
     assert made.to_dict("list") == {"a": [3, 1, 2], "big": [0, 1, 1], "band": ["(1, 5]", "(0, 1]", "(1, 5]"]}
+
+
+def tallies(count=3000):
+    """Each class has its own shares of twelve kinds of event, and each row its own number of them."""
+    rng = np.random.default_rng(0)
+    y, shares = rng.integers(0, 2, count), rng.dirichlet(np.full(12, 0.7), 2)
+    events = rng.poisson(shares[y] * rng.lognormal(1, 1.7, (count, 1)))
+    return pd.DataFrame(events).add_prefix("kind").assign(id=range(count), y=y)
+
+
+def test_tallies_are_near_when_their_shares_are(contest):
+    table = tallies()
+    kinds = table.columns[:12]
+    table.loc[2998, kinds] = np.arange(12) * 4
+    table.loc[2999, kinds] = np.arange(12) * 400
+    values = neighbour_features(dataset(contest, table), Cut(0), lambda key, make: make()).values
+    assert np.abs(values[2998] - values[2999]).max() < 0.2
+
+
+def test_tallies_are_not_taken_for_codes(contest):
+    data = dataset(contest, tallies(12_000))
+    assert len(encoded_features(data, Cut(0)).selection.encoded) < 15

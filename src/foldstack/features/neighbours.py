@@ -24,6 +24,7 @@ VALUE_BANDS = 5  # stand in for classes in regression
 BUCKETS = 8  # per class; the nearest row in each is a cheap stand-in for the nearest few
 RADIUS = 1024  # whole-number coordinates this small make float32 sums exact, whatever their order
 LIFT = 3.0
+MOSTLY = 0.8
 CHUNK_ROWS = 256
 
 
@@ -73,7 +74,7 @@ def _nearest(data: Dataset, fold: int) -> np.ndarray:
     members = members[np.argsort(cells, kind="stable")]
     filled, starts = np.unique(np.sort(cells), return_index=True)
 
-    points = _on_a_sphere(Table(data, View.SCALED, []).take(np.arange(len(data.columns.numbers))))
+    points = _on_a_sphere(_coordinates(data))
     squares = (points * points).sum(axis=1, keepdims=True)
     left = np.hstack([points, np.ones_like(squares)])
     right = np.ascontiguousarray(np.hstack([-2 * points[members], squares[members]]).T)
@@ -91,6 +92,15 @@ def _nearest(data: Dataset, fold: int) -> np.ndarray:
             squared[: len(kin[chunk])][kin[chunk, None] == kin[members]] = np.inf
         nearest[chunk, filled] = np.minimum.reduceat(squared, starts, axis=1)
     return (np.sqrt(nearest + squares) / RADIUS).clip(max=2).reshape(len(points), classes, buckets)
+
+
+def _coordinates(data: Dataset) -> np.ndarray:
+    """Rows of tallies are alike when their shares are, which the angle between their roots measures (Hellinger)."""
+    numbers, amounts = data.columns.numbers, data.featurizer.families.get("amounts", [])
+    columns = numbers.shape[1] + sum(key.is_category for key in data.featurizer.keys)
+    if len(amounts) > MOSTLY * columns and not (numbers[: min(1000, data.known_count), amounts] % 1 > 0).any():
+        return np.sqrt(np.nan_to_num(numbers[:, amounts]).clip(0, 1e15))
+    return Table(data, View.SCALED, []).take(np.arange(len(numbers)))
 
 
 def _on_a_sphere(x: np.ndarray) -> np.ndarray:

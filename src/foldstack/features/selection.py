@@ -109,7 +109,10 @@ def select(columns: Columns, keys: list[Key], teacher: Teacher, seed: int) -> Se
 
 def _may_be_identity(key: Key) -> bool:
     is_varied_column = type(key.part) is Part and key.size > FEW_LEVELS
-    return is_varied_column and (key.is_category or bool((key.levels.dropna() % 1 == 0).all()))
+    if key.is_category or not is_varied_column:
+        return is_varied_column
+    is_tally = key.levels[0] == 0 and (np.diff(key.counts[:4]) < 0).all()  # of events: mostly none, then one, two
+    return not is_tally and bool((key.levels.dropna() % 1 == 0).all())
 
 
 def _booster_errors(plain: np.ndarray, answers: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from foldstack.features.views import View
 from foldstack.models.links import chances
 from foldstack.models.protocol import Fitted, Lesson, Model, Size, require_at_most
 from foldstack.models.wrappers import fit_estimator
-from foldstack.scoring.metrics import Loss
+from foldstack.scoring.losses import Loss
 
 
 class Classic(Model):
@@ -69,7 +69,7 @@ class Forest(Classic):
 
 class ExtraTrees(Forest):
     classifier, regressor = "ExtraTreesClassifier", "ExtraTreesRegressor"
-    promise = 3
+    promise = 4
     split_seconds = 7e-9
 
 
