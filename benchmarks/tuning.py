@@ -20,7 +20,7 @@ from harness import hidden_answers
 
 from foldstack import load_competition
 from foldstack.core.console import figure, table
-from foldstack.scoring.metrics import training_loss
+from foldstack.scoring.losses import training_loss
 
 
 def main() -> None:

@@ -2,7 +2,7 @@ import re
 
 import pandas as pd
 from helpers import rows, split
-from weeks.weeks_helpers import RIDGE
+from workflows.workflow_helpers import RIDGE
 
 from foldstack.core.folder import TEMPLATE
 

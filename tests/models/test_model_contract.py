@@ -1,9 +1,14 @@
 """Every shipped script passes the same checks on every kind of target, through the real CV loop."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import Contest, rows, split
+from hypothesis import given
+from hypothesis import strategies as st
 
 from foldstack import InputError, load_competition
 from foldstack.competition.fold_file import ensure_folds
@@ -11,8 +16,10 @@ from foldstack.compute.jobs import Context, Job
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.core.scripts import numbered_scripts
 from foldstack.features.dataset import build_dataset
-from foldstack.models import LightGBM
-from foldstack.training.cv import Terms, advised_steps, cross_validate
+from foldstack.models import GaussianProcess, LightGBM
+from foldstack.models.protocol import Batch, Lesson
+from foldstack.scoring.losses import Loss
+from foldstack.training.cv import Terms, advised_steps, cross_validate, is_starved
 from foldstack.training.fold import FoldResult
 from foldstack.training.lines import _Draw
 from foldstack.training.recipe import is_model_script, make_recipe, read_recipe
@@ -100,3 +107,38 @@ def test_steps_come_from_the_mean_of_the_advisers_curves():
 def test_one_creeping_curve_does_not_outvote_the_others():
     stopped, creeping = FoldResult(b"", [[5, 3, 4]]), FoldResult(b"", [list(np.linspace(5, 0, 5000))])
     assert advised_steps([stopped, stopped, stopped, creeping]) == [2]
+
+
+@pytest.mark.parametrize("problem", ["r2"], indirect=True)
+def test_a_gaussian_process_finds_the_column_that_matters(problem):
+    outcome = outcome_of(make_recipe(None, GaussianProcess(), "process"), *problem)
+    assert outcome.importances["x1"] > 0.7
+    assert np.abs(outcome.oof - problem[0].y).mean() < 2  # of a spread of 50
+
+
+@given(st.integers(0, 1000), st.integers(2, 40), st.sampled_from([0, 2, 3]), st.sampled_from([0, 1, 30]))
+def test_a_gaussian_process_takes_few_rows_and_equal_ones(seed, count, classes, spread):
+    rng = np.random.default_rng(seed)
+    x = (rng.integers(0, 2, (count, 3)) * spread).astype(np.float32)
+    y = np.arange(count) % classes if classes else rng.normal(size=count)
+    lesson = Lesson(Batch(x, y.astype(float), None), None, classes, Loss.SQUARED, {}, seed, steps=1)
+    found = GaussianProcess(updates=8).fit(lesson).predict(x)
+    assert np.isfinite(found).all() and (not classes or 0 < found.min() <= found.max() < 1)
+
+
+def test_only_a_fold_that_the_clock_stopped_far_too_soon_is_starved():
+    advisers = [FoldResult(b"", [[9, 5, 2.1, 2, 2.2]])]
+    assert is_starved(FoldResult(b"", taken=[2], is_repeatable=False), advisers)
+    assert not is_starved(FoldResult(b"", taken=[3], is_repeatable=False), advisers)
+    assert not is_starved(FoldResult(b"", taken=[2]), advisers)
+
+
+def test_our_lightgbm_loads_no_scikit_learn_and_leaves_the_competitors_whole():
+    code = (
+        "import sys; from foldstack.core.libraries import import_library; ours = import_library('lightgbm');"
+        "assert 'sklearn' not in sys.modules;"
+        "import lightgbm, numpy; x = numpy.arange(100.)[:, None];"
+        "lightgbm.LGBMRegressor(verbose=-1).fit(x, x[:, 0]); ours.train({'verbose': -1}, ours.Dataset(x, x[:, 0]), 2)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

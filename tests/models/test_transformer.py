@@ -12,7 +12,7 @@ from foldstack.core.packing import pack, unpack
 from foldstack.models import Transformer
 from foldstack.models.protocol import Batch, Lesson, Size
 from foldstack.models.transformer import text_columns
-from foldstack.scoring.metrics import Loss
+from foldstack.scoring.losses import Loss
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 QUICK = {"num_train_epochs": 4, "learning_rate": 1e-3, "per_device_train_batch_size": 16, "freeze_embeddings": True}

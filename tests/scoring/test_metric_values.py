@@ -6,7 +6,8 @@ from sklearn import metrics as reference
 
 from foldstack.core.errors import InputError
 from foldstack.core.packing import pack, unpack
-from foldstack.scoring.metrics import METRICS, Loss, Submits, built_in, training_loss
+from foldstack.scoring.losses import Loss, training_loss
+from foldstack.scoring.metrics import METRICS, Submits, built_in
 from foldstack.scoring.target import Target, Task
 
 LEVELS = (3.0, 4.0, 6.0, 7.0)

@@ -7,7 +7,8 @@ import pytest
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.packing import pack
-from foldstack.scoring.metrics import Loss, find_metric
+from foldstack.scoring.losses import Loss
+from foldstack.scoring.metrics import find_metric
 from foldstack.scoring.target import Target, Task
 
 VALUE = Target(Task.REGRESSION, ("y",))

@@ -42,3 +42,12 @@ def test_a_fault_inside_the_library_keeps_every_frame():
     with pytest.raises((AttributeError, TypeError)) as raised:
         find_metric(None, None)
     assert own_traceback(raised.value) is None and "in find_metric" in shortest_traceback(raised.value)
+
+
+def test_a_slip_that_fails_every_model_is_shown_once(contest):
+    said_by_run(contest, result="x_new['typo']")
+    source = contest.folder / "src"
+    (source / "features.py").write_text("def add_target_features(known, y, rows):\n    return rows[['typo']]\n")
+    (source / "03_other.py").write_text((source / "02_mine.py").read_text())
+    done = contest.cli("run")
+    assert done.stdout.count("KeyError") == 1 and "in the same way as" in done.stdout

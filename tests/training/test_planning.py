@@ -69,7 +69,7 @@ def test_stopping_a_job_that_has_just_ended_is_harmless(tmp_path):
 def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions(tmp_path):
     scheduler = Scheduler(LocalPool(2, tmp_path), [])
     fits = [Job(print, tmp_path, (), checkpoint=tmp_path / str(fold)) for fold in range(2)]
-    scheduler.tasks = [Task("first batch", None, print, later_fits=1.4, batch=fits)]
+    scheduler.tasks = [Task("first batch", None, print, later_fits=1.4, predicting=0.2, batch=fits)]
     assert scheduler._turn(fits[0]).share < 1 / 2.4
     scheduler.tasks = [
         Task("second batch", None, print, batch=[fits[0], *(Job(print, tmp_path, ()) for _ in range(5))])
@@ -79,4 +79,4 @@ def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions(tmp_p
 
 def test_a_large_test_set_is_left_time_to_be_predicted():
     small, large = (Line(Recipe("lgbm", LightGBM()), Size(1000, asked, 10, 1), 5, 1) for asked in (500, 3000))
-    assert small.extra_predicting == 0 and large.extra_predicting > 0.9
+    assert small.predicting < 0.3 and large.predicting > 1

@@ -113,6 +113,13 @@ def test_an_edit_retires_a_result_and_undoing_it_restores_it(ready):
     assert "restored" in run(ready) and written(ready, "lgbm") == before
 
 
+def test_an_edit_of_features_that_fails_retires_nothing(ready):
+    run(ready)
+    script(ready, "features.py", "def add_features(rows):\n    return rows['typo']\n")
+    assert "typo" in run(ready, status=1)
+    assert (ready.folder / "oof/lgbm/run.json").exists() and not list(ready.folder.glob("oof/.history/*"))
+
+
 def test_two_scripts_at_once_from_any_directory_agree_with_the_command(ready, tmp_path):
     paths = [ready.folder / "src/02_lgbm.py", script(ready, "20_function.py", FUNCTION.format(body="pass"))]
     both = [subprocess.Popen([sys.executable, path], cwd=tmp_path) for path in paths]
@@ -163,6 +170,15 @@ def test_a_budget_cuts_a_model_that_would_take_hours_and_still_submits(ready):
     assert stacked(ready) == ["lgbm"]
 
 
+def test_when_the_best_model_cannot_take_all_rows_it_takes_some_before_a_weak_one_runs(ready):
+    slow = "class Slow(LightGBM):\n    def seconds(self, size):\n        return size.rows / 800\n\nmodel = Slow("
+    ready.write(*split(rows(40_000).assign(y=lambda t: (t.x1 * t.x2 > 0).astype(int))))
+    script(ready, "02_lgbm.py", (TEMPLATE / "src/02_lgbm.py").read_text().replace("model = LightGBM(", slow))
+    shutil.copy(TEMPLATE / "src/13_tree.py", ready.folder / "src")
+    run(ready, "--budget", "30", "--jobs", "1")
+    assert any(name.startswith("lgbm") and "-rows" in name for name in stacked(ready))
+
+
 def test_what_the_clock_decided_repeats_exactly(ready):
     run(ready, "--budget", "11")
     submission, models = (ready.folder / "submissions/submission.csv").read_bytes(), stacked(ready)
@@ -193,7 +209,12 @@ def test_another_metric_rescores_without_retraining(ready):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(("--models", "lgmb"), "'lgbm'"), (("--jobs", "0"), "--jobs"), (("--budget", "-1"), "--budget")],
+    [
+        (("--models", "lgmb"), "'lgbm'"),
+        (("--models", "lgbm-lr0.035-seed1"), "mean 'lgbm'"),
+        (("--jobs", "0"), "--jobs"),
+        (("--budget", "-1"), "--budget"),
+    ],
 )
 def test_a_wrong_option_is_one_message(ready, options, message):
     said = run(ready, *options, status=2)

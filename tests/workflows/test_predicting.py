@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import Contest, rows, split
-from weeks_helpers import RIDGE, finish, mixed, read, saved, train_scripts, write
+from workflow_helpers import RIDGE, finish, mixed, read, saved, train_scripts, write
 
 import foldstack
 from foldstack import InputError

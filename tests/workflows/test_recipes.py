@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import rows, split
-from weeks_helpers import RIDGE, finish, read, saved, train_scripts, write
+from workflow_helpers import RIDGE, finish, read, saved, train_scripts, write
 
 import foldstack
 from foldstack import InputError

@@ -8,7 +8,7 @@ import pytest
 from helpers import rows, split
 from hypothesis import given
 from hypothesis import strategies as st
-from weeks_helpers import RIDGE, train_scripts, write
+from workflow_helpers import RIDGE, train_scripts, write
 
 import foldstack
 from foldstack import InputError

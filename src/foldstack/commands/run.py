@@ -19,7 +19,7 @@ from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
 from foldstack.reading.inputs import has_inputs
 from foldstack.stacking import estimate_seconds
-from foldstack.store.results import Result, current_results, restore_variants
+from foldstack.store.results import current_results, restore_variants
 from foldstack.training.fallback import discard_prior, save_prior
 from foldstack.training.plan_file import planned_recipes, read_plan, write_plan
 from foldstack.training.planner import Planner
@@ -30,6 +30,7 @@ from foldstack.training.trainer import Trainer, Where
 
 PUBLISHING_SECONDS = 0.3
 OVERTIME = 1.4  # seconds by which the last steps may pass the budget rather than be cut; the promise is 2 and 5%
+LATE_SHARE = 0.03
 AFFORDS_MLFLOW = 12  # with a smaller budget, MLflow starts only once the first model is safe
 FOR_OTHER_SCRIPTS = 0.4  # of the time that is left
 
@@ -62,7 +63,6 @@ def run(
         discard_prior(home)
         current_results(competition, folds)  # which frees the names of superseded variants
         restore_variants(competition, folds)
-        results = current_results(competition, folds)
         with threadpool_limits(1):  # the cores belong to the workers
             if budget is None or deadline is None:
                 recipes = planned_recipes(home, recipes) if repeat else recipes
@@ -71,7 +71,7 @@ def run(
                 trainer.train_all(recipes)
                 portfolio.run_others(trainer, None)
             else:
-                _spend(trainer, publisher, portfolio, recipes, results, budget, deadline)
+                _spend(trainer, publisher, portfolio, recipes, budget, deadline)
         trainer.close()
         results = current_results(competition, folds)
         if all(result.stale for result in results):
@@ -79,6 +79,9 @@ def run(
                 return _summary(trainer)
             if budget is not None:
                 save_prior(trainer)
+        if budget and deadline:  # a last model that ran late must not take the stack's time
+            needed = time.monotonic() + _reserve(competition, len(results))
+            deadline = min(max(deadline, needed), deadline + LATE_SHARE * budget)
         plan = read_plan(home)
         stack_deadline = deadline and deadline + OVERTIME / 2
         record = last_stage(competition, folds, stack_deadline, plan["stack_cuts"] if repeat else ())
@@ -98,13 +101,12 @@ def _spend(
     publisher: Publisher,
     portfolio: Portfolio,
     recipes: list[Recipe],
-    results: list[Result],
     budget: float,
     deadline: float,
 ) -> None:
     """A budget that was already spent here goes only to scripts that are new or changed."""
     competition, plan = trainer.competition, read_plan(trainer.competition.folder)
-    current = {result.name for result in results if not result.stale}
+    current = {result.name for result in current_results(competition, trainer.folds) if not result.stale}
     known = {recipe.name for recipe in recipes if plan["scripts"].get(recipe.name) == trainer.fingerprint(recipe)}
     is_intact = all(name in current for name, entry in plan["models"].items() if entry["script"] in known)
     is_rerun = bool(known and current) and is_intact and budget <= plan["budget"]

@@ -15,7 +15,7 @@ from foldstack.core.files import write_bytes
 from foldstack.core.packing import unpack
 
 TICK = 0.2  # seconds between looks at the clock and the memory
-FOR_NEXT_BATCH = 0.2  # predicting takes about this share of the time that fitting does
+WORTH_WIDENING = 1.0  # seconds; in a shorter job, threads mostly wait for each other
 Steps = Generator[list[Job], list[Any], Any]
 
 
@@ -33,6 +33,7 @@ class Task:
     job_limit: float = math.inf  # seconds after which one job shows that the task cannot finish
     end_by: float = math.inf  # on time.monotonic(); its jobs are asked to wind up in time for that
     later_fits: float = 0  # fits, one after another, that must have their time after the first batch
+    predicting: float = 0  # the share of each fit's time that its predictions will take
     batch: list[Job] = field(default_factory=list)
     results: dict[Job, Any] = field(default_factory=dict)
 
@@ -96,12 +97,14 @@ class Scheduler:
         lanes = len(self.cards) if job.wants_gpu else max(1, self.pool.cores // job.threads)
         fits = [other for other in task.batch if other.checkpoint]  # the others only predict
         waves, waves_left = (math.ceil(len(jobs) / lanes) for jobs in (fits, set(fits) - task.results.keys()))
-        turns = waves_left + task.later_fits + FOR_NEXT_BATCH * waves
+        turns = waves_left + task.later_fits + task.predicting * waves
         return Turn(task.end_by - time.monotonic() + time.time(), 1 / max(1, turns))
 
     def _widen(self, job: Job) -> None:
         """An odd job out takes every core, once its fellows, which are about to finish, have done so."""
-        if job.threads == 1 and len(self.tasks[0].batch) % self.pool.cores == 1:
+        task = self.tasks[0]
+        is_long = any(getattr(result, "seconds", 0) > WORTH_WIDENING for result in task.results.values())
+        if is_long and job.threads == 1 and len(task.batch) % self.pool.cores == 1:
             job.threads = self.pool.cores
 
     def _receive(self, job: Job, ending: Ending) -> None:

@@ -31,12 +31,16 @@ def script_name(path: Path) -> str:
 
 def numbered_scripts(folder: Folder) -> dict[str, Path]:
     """By name, in order of number. A folder with none of its own gets the shipped ones."""
-    return _numbered_in(folder.src) or _numbered_in(TEMPLATE / "src")
+    return _numbered_in(folder.src) or shipped_scripts()
 
 
 def stage_script(folder: Folder, name: str) -> Path:
     """The first or last stage, which no folder can do without."""
-    return numbered_scripts(folder).get(name) or _numbered_in(TEMPLATE / "src")[name]
+    return numbered_scripts(folder).get(name) or shipped_scripts()[name]
+
+
+def shipped_scripts() -> dict[str, Path]:
+    return _numbered_in(TEMPLATE / "src")
 
 
 def _numbered_in(directory: Path) -> dict[str, Path]:

@@ -9,7 +9,7 @@ import pandas as pd
 from foldstack.core.errors import InputError, Unsuited, suggestion
 from foldstack.core.libraries import import_library
 from foldstack.models.protocol import Fitted, Lesson, Model, Size, rounded
-from foldstack.scoring.metrics import Loss
+from foldstack.scoring.losses import Loss
 
 MAX_ROUNDS = 20_000
 ROUND_NAMES = ("n_estimators", "num_boost_round", "num_iterations", "num_round", "num_rounds", "iterations")
@@ -53,6 +53,10 @@ class Booster(Model):
         leaves = self.parameters.get("num_leaves") or 2 ** (self.parameters.get("max_depth") or 5)
         distance = (5 + 0.25 * size.rows ** (1 / 3)) * (32 / leaves) ** 0.7 * (1 if self.view.is_encoded else 1.4)
         return float(min(self.max_rounds, self.patience + distance / self.rate))
+
+    def predicting(self, size: Size) -> float:
+        """A test set larger than train can take as long as the fit did."""
+        return super().predicting(size) + 0.45 * max(0, size.asked / size.rows - 0.8)
 
     def binning_seconds(self, size: Size) -> float:
         return size.columns * (7e-8 * size.rows + 6e-4)

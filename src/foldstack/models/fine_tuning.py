@@ -19,7 +19,7 @@ from foldstack.core.errors import InputError, suggestion
 from foldstack.models.links import chances
 from foldstack.models.pretrained import Pretrained, quieten_hub
 from foldstack.models.protocol import Fitted, Lesson
-from foldstack.scoring.metrics import Loss
+from foldstack.scoring.losses import Loss
 
 quieten_hub()
 import transformers  # noqa: E402

@@ -9,7 +9,7 @@ import numpy as np
 from foldstack.features.views import View
 from foldstack.models.links import chances
 from foldstack.models.protocol import Fitted, Lesson, Model, Size
-from foldstack.scoring.metrics import Loss
+from foldstack.scoring.losses import Loss
 
 CHECKS = 12  # the run is judged, and can be kept, at this many evenly spaced points
 MIN_UPDATES = 300

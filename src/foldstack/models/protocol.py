@@ -10,7 +10,7 @@ import numpy as np
 
 from foldstack.core.errors import Unsuited
 from foldstack.features.views import View
-from foldstack.scoring.metrics import Loss, training_loss
+from foldstack.scoring.losses import Loss, training_loss
 
 SMALL_GAIN = 1e-4
 
@@ -130,6 +130,10 @@ class Model:
     def seconds(self, size: Size) -> float:
         """A rough cost of one fold on one core. The planner corrects it by what it measures."""
         return 0.1 + 1e-6 * size.rows * size.columns
+
+    def predicting(self, size: Size) -> float:
+        """How long a fold's predictions take, as a share of its fit."""
+        return 0.2
 
     def memory(self, size: Size) -> float:
         """Rough bytes for one fold."""

@@ -15,10 +15,8 @@ from foldstack.scoring import confusion, formulas
 from foldstack.scoring.decisions import Decision, TopK, Unchanged, class_indices, plain_labels
 from foldstack.scoring.fitting import Objective, fit_labels
 from foldstack.scoring.formulas import Weights
-from foldstack.scoring.losses import IDENTITY, LOG1P, SIGNED_LOG1P, Loss, Transform, training_loss
+from foldstack.scoring.losses import IDENTITY, LOG1P, SIGNED_LOG1P, Loss, Transform
 from foldstack.scoring.target import Target, Task
-
-__all__ = ["METRICS", "Decision", "Loss", "Metric", "Submits", "Transform", "built_in", "find_metric", "training_loss"]
 
 
 class Submits(StrEnum):

@@ -6,7 +6,8 @@ import numpy as np
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.folds import Folds
-from foldstack.scoring.metrics import Decision, Submits
+from foldstack.scoring.decisions import Decision
+from foldstack.scoring.metrics import Submits
 from foldstack.stacking.nesting import cross_fit, merged
 from foldstack.store.predictions import Predictions
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.scoring.metrics import Loss
+from foldstack.scoring.losses import Loss
 from foldstack.scoring.target import Target, Task
 
 TINY = 1e-7

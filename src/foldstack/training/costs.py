@@ -9,8 +9,6 @@ from statistics import fmean
 from foldstack.compute.scheduler import Scheduler, Task
 from foldstack.training.lines import Line
 
-PREDICTING = 0.15  # a fold's predictions, as a share of its fit
-
 
 @dataclass
 class Entry:
@@ -25,8 +23,8 @@ class Entry:
 
     def measured(self) -> float | None:
         if self.seconds is None and self.task and self.task.results:
-            fits = self.task.results.values()
-            return fmean(fit.seconds * (1 + PREDICTING * (fit.valid is None)) for fit in fits) * self.line.fits
+            fits, later = self.task.results.values(), self.line.predicting
+            return fmean(fit.seconds * (1 + later * (fit.valid is None)) for fit in fits) * self.line.fits
         return self.seconds
 
 
@@ -66,10 +64,11 @@ class Costs:
                 continue
             cost = entry.measured() or entry.guess * self.correction(entry.line)
             is_predicting = any(job.checkpoint is None for job in entry.task.batch)
-            per_job = cost / entry.line.fits * (PREDICTING if is_predicting else 1)
+            predicting = cost * entry.line.predicting / (1 + entry.line.predicting)
+            per_job = (predicting if is_predicting else cost) / entry.line.fits
             spent = [now - scheduler.running.get(job, now) for job in entry.task.batch if job not in entry.task.results]
             total += sum(max(0.1 * per_job, per_job - seconds) for seconds in spent)
-            total += 0 if is_predicting else PREDICTING * cost
+            total += 0 if is_predicting else predicting
             total += max(0, entry.shared - (now - entry.started_at) * scheduler.pool.cores)
         return total
 

@@ -17,6 +17,8 @@ from foldstack.training.recipe import Recipe
 
 # A fold that stopped this far short of its advised steps is fitted again: its own labels chose that stop.
 TOO_SHORT = 1.6
+# A fold that the clock stopped where the others still had this much of their best loss would mislead the stack.
+STARVED = 1.15
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,13 @@ class Terms:
     checkpoints: Path | None = None
     seconds: float = np.inf  # for each fit
     predicts_test: bool = True
+    may_give_up: bool = False  # there are other models, so none is better than one with a starved fold
     carry_on: Callable[[FoldResult], bool] | None = None  # asked after the first fold
     stand_ins: Callable[[], Generator[list[Job], list[Any], dict[int, StandIns]]] | None = None  # see levels.py
 
 
 def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
-    """None when `carry_on` said no."""
+    """None when `carry_on` said no, or it gave up."""
     folds = list(range(data.folds.count)) if recipe.only_fold is None else [recipe.only_fold]
     cuts = [Cut(fold) for fold in folds]
     advisers = {cut: [Cut(other) for other in data.folds.advisers(cut.fold) if other in folds] for cut in cuts}
@@ -82,6 +85,8 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
         if not terms.carry_on(fits[cuts[0]]):
             return None
     fits |= yield from run({cut: fit(cut) for cut in first_round if cut not in fits})
+    if terms.may_give_up and any(is_starved(fits[cut], [fits[other] for other in advisers[cut]]) for cut in cuts):
+        return None
 
     steps = {cut: advised_steps([fits[other] for other in advisers[cut]]) for cut in cuts if fits[cut].valid is None}
     second_round = {}
@@ -133,6 +138,13 @@ def advised_steps(advisers: list[FoldResult]) -> list[int]:
         padded = [np.pad(curve, (0, length), "edge")[:length] for curve in curves if curve and length]
         steps.append(int(np.argmin(np.mean(padded, axis=0))) + 1 if padded else 1)
     return steps
+
+
+def is_starved(fit: FoldResult, advisers: list[FoldResult]) -> bool:
+    heads = (head for adviser in advisers for head in zip(adviser.curves, fit.taken, strict=True))
+    return not fit.is_repeatable and any(
+        min(curve[:taken]) > STARVED * min(curve) for curve, taken in heads if curve and taken
+    )
 
 
 def _far_short(taken: list[int], advised: list[int]) -> bool:

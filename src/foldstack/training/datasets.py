@@ -20,6 +20,7 @@ from foldstack.features.dataset import Dataset, build_dataset
 from foldstack.features.own import AddFeatures, with_own_features
 from foldstack.features.parents import Parents
 from foldstack.features.views import View
+from foldstack.models.protocol import Model
 from foldstack.store.predictions import read_one
 from foldstack.store.results import list_results, result_identity
 from foldstack.store.sources import Sources, features_file
@@ -81,8 +82,12 @@ class Datasets:
         return [function for function in (self._shared.get("add_features"), recipe.features) if function]
 
     def check_shared_features(self) -> None:
-        """A features.py that does not even load should stop a run before it outdates any result."""
+        """A features.py that fails should stop a run before it outdates any result. What it builds is used later."""
         assert self._shared
+        code, competition = self.sources.of(None).items(), self.competition
+        results = list_results(competition.folder, competition.key, self.folds.key)
+        if any(result.superseded and not code <= (result.record or {})["sources"].items() for result in results):
+            self.get(Recipe("", Model()))
 
     @cached_property
     def _shared(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from foldstack.models.protocol import Model, Size, rounded
 from foldstack.training.recipe import Recipe, Variant
 
 MOST_EFFORT = 5
+OWN_SCRIPT = 3  # whoever wrote one wants to see its score
 EFFORTS = 2.0 ** (np.arange(-12, 13) / 2)
 
 
@@ -20,6 +21,7 @@ class Line:
     size: Size
     fits: int  # jobs for one model
     heads: int  # fits inside each job
+    is_own: bool = False  # rather than one of the shipped scripts
     results: list[str] = field(default_factory=list)
     started: int = 0
     running: int = 0
@@ -43,12 +45,11 @@ class Line:
 
     @property
     def promise(self) -> float:
-        return self.recipe.model.promise_on(self.size) * self.aptness
+        return self.recipe.model.promise_on(self.size) * self.aptness * (OWN_SCRIPT if self.is_own else 1)
 
     @property
-    def extra_predicting(self) -> float:
-        """In fits, beyond the usual: a test set larger than train can take a booster as long as the fit did."""
-        return 0.45 * max(0, self.size.asked / self.size.rows - 0.8) if self.recipe.model.is_booster else 0
+    def predicting(self) -> float:
+        return self.recipe.model.predicting(self.size)
 
     @property
     def has_more(self) -> bool:

@@ -8,7 +8,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from foldstack.compute.scheduler import Task
 from foldstack.core.console import say
+from foldstack.core.scripts import shipped_scripts
 from foldstack.models.protocol import Model
 from foldstack.stacking import quick_blend
 from foldstack.store.predictions import read_predictions
@@ -27,7 +27,7 @@ from foldstack.training.lines import Line
 from foldstack.training.recipe import Recipe
 from foldstack.training.trainer import Trainer
 
-TOTAL_PROMISE = 45  # about what the shipped scripts add up to, which puts promise on the scale of blend weights
+TOTAL_PROMISE = 50  # about what the shipped scripts add up to, which puts promise on the scale of blend weights
 REPEAT_DISCOUNT = 0.6  # for each earlier script of the same family
 FOLLOW_UP = 0.7
 UNTRIED_FIRST = 4  # what a new script shows can steer the rest of the budget
@@ -35,6 +35,7 @@ OVERRUN = 1.8  # a fit is stopped at this multiple of its share
 PATIENCE, SMALL_GAIN = 12, 1e-4  # it stops once this many models have together gained less than this share
 MAX_MODELS = 80
 FEWEST_ROWS = 200
+STRONG = 0.5  # of the best bid
 REFIT = 1.4  # in fold fits; the test prediction rests on it alone, so it must not be what the clock cuts
 GRACE_SECONDS, GRACE_SHARE = 0.8, 0.02  # for a model that is nearly done; within the promise of 2 s and 5%
 
@@ -68,7 +69,7 @@ class Planner:
         for recipe in self._waiting:
             say(f"{recipe.name}: left out, because {', '.join(recipe.stack_on)} must first be trained as written.")
         if untried:
-            say(f"Skipped, as not worth their time in this budget: {', '.join(untried)}.")
+            say(f"Skipped, as not worth their time in this budget: {', '.join(untried)}. --models trains any.")
         if follow_up and self._has_stalled():
             reason = "more added next to nothing" if len(self.losses) < MAX_MODELS else "one run trains no more"
             say(f"Stopped early at {len(self._oofs)} models: {reason}.")
@@ -86,7 +87,8 @@ class Planner:
                 continue
             fits = trainer.folds.count + needs_refit(recipe, trainer.datasets.get(recipe))
             targets = 1 if recipe.model.fits_targets_together else len(trainer.competition.target.names)
-            line = self.lines[recipe.name] = Line(recipe, size, fits, targets * recipe.seeds)
+            line = Line(recipe, size, fits, targets * recipe.seeds, is_own=recipe.name not in shipped_scripts())
+            self.lines[recipe.name] = line
             for result in self._results:
                 self._recall(line, result)
 
@@ -110,11 +112,9 @@ class Planner:
         tried = {line.family for line in self.lines.values() if line.results}
         trust = len(self.shares) / (len(self.shares) + 4)  # one model alone has all the weight, good or not
         values, earlier = {}, Counter[str]()
-        for name, line in self.lines.items():
-            promise = line.promise / TOTAL_PROMISE
-            if line.aptness <= 1:
-                promise *= REPEAT_DISCOUNT ** earlier[line.family]
-                earlier[line.family] += 1
+        for name, line in sorted(self.lines.items(), key=lambda item: -item[1].aptness):
+            promise = line.promise / TOTAL_PROMISE * (1 if line.is_own else REPEAT_DISCOUNT ** earlier[line.family])
+            earlier[line.family] += not line.is_own
             if not line.started:
                 is_telling = line.family in tried and len(tried) > 1
                 values[name] = promise * (0.35 + 2 * family_share[line.family] if is_telling else 1)
@@ -136,8 +136,11 @@ class Planner:
         menus = {name: self._menu(self.lines[name], left) for name in values}
         bids = {name: self._bid(self.lines[name], values[name], menus[name]) for name in values if menus[name]}
         shares = allocate(bids, capacity)
+        is_first = not self._oofs and not any(line.running for line in self.lines.values())
+        if is_first and max((values[name] for name in shares), default=0) < STRONG * max(values.values()):
+            return self._on_some_rows(values, min(capacity, left * self.trainer.folds.count))
         if not shares:
-            return self._last_resort(values, min(capacity, left * self.trainer.folds.count))
+            return None
         name = max(shares, key=lambda name: values[name] * (1 if self.lines[name].started else UNTRIED_FIRST))
         affordable = [option for option in menus[name] if option[0] <= shares[name] * 1.15] or menus[name][:1]
         cost, model = affordable[-1]
@@ -155,37 +158,33 @@ class Planner:
         return [(cost, costs[cost]) for cost in sorted(costs) if cost / line.fits / speed * waves < 0.9 * left]
 
     def _bid(self, line: Line, value: float, menu: list[tuple[float, Model]]) -> Bid:
-        """Only a family's first model is worth running with much less effort than its script asks for."""
+        """Only a family's first script, or the competitor's, is worth running at a small part of its effort."""
         full = self.costs.as_written(line)
         kin = [other for other in self.lines.values() if other.family == line.family]
-        is_first = line is max(kin, key=lambda other: other.aptness) and not line.started
+        is_first = (line.is_own or line is max(kin, key=lambda other: other.aptness)) and not line.started
         least = self.costs.shared(line) + full * (0 if is_first else line.least_effort if line.started else 0.4)
         return Bid(value, max(least, menu[0][0]), max(least, menu[-1][0]))
 
-    def _last_resort(self, values: dict[str, float], capacity: float) -> Task | None:
-        """When nothing fits and nothing is trained, a quick and promising model learns from some of the rows."""
-        if self._oofs or any(line.running for line in self.lines.values()):
-            return None
-        quickest = {name: next(iter(self.lines[name].options().values())) for name in values}
-        costs = {name: self.lines[name].guess(quickest[name]) + self.costs.shared(self.lines[name]) for name in values}
-        name = max(values, key=lambda name: values[name] ** 2 / costs[name])
-        line, model = self.lines[name], quickest[name]
+    def _on_some_rows(self, values: dict[str, float], capacity: float) -> Task | None:
+        """A strong model on a share of the rows beats a weak one on them all."""
+        line = self.lines[max(values, key=lambda name: (self.costs.shared(self.lines[name]) == 0, values[name]))]
+        model = next(iter(line.options().values()))
         row_share = 1.0
         while line.guess(model, row_share) > capacity / 2 and line.size.rows * row_share > 2 * FEWEST_ROWS:
             row_share /= 2
-        return self._start(line, model, row_share, max(0.6 * capacity, 0.1))
+        return self._start(line, model, row_share, max(0.6 * capacity, 0.1)) or self._next_task()
 
     def _start(self, line: Line, model: Model, row_share: float, seconds: float) -> Task | None:
         recipe, guess = line.variant(model, row_share), line.guess(model, row_share)
         started = Entry(line, guess, time.monotonic(), self.costs.shared(line))
         per_fit = seconds / line.fits
-        task = self.trainer.task(recipe, per_fit, partial(self._finished, started))
+        task = self.trainer.task(recipe, partial(self._finished, started), per_fit, may_give_up=bool(self._oofs))
         if task is None:
             line.closed = True
             return None
-        started.task = task = replace(task, job_limit=self._job_limit(line, per_fit), end_by=self._deadline())
-        waves = math.ceil(line.fits / self.scheduler.pool.cores)
-        task.later_fits = REFIT * (line.fits - self.trainer.folds.count) + waves * line.extra_predicting
+        task.job_limit, task.end_by = self._job_limit(line, per_fit), self._deadline()
+        task.later_fits, task.predicting = REFIT * (line.fits - self.trainer.folds.count), line.predicting
+        started.task = task
         line.started, line.running = line.started + 1, line.running + 1
         line.top_effort = max(line.top_effort, guess / line.guess(line.recipe.model))
         self.costs.entries.append(started)

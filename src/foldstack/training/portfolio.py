@@ -86,6 +86,5 @@ def _known(given: str, scripts: dict[str, Path]) -> str:
     for name, path in scripts.items():
         if Path(given).name in (name, path.stem, path.name):
             return name
-    raise InputError(
-        f"There is no script for the model {given!r}.{suggestion(given, scripts)} There are: {', '.join(scripts)}."
-    )
+    hint = suggestion(given.partition("-")[0], scripts)  # a budget's variant is named after its script
+    raise InputError(f"There is no script for the model {given!r}.{hint} There are: {', '.join(scripts)}.")

@@ -109,7 +109,7 @@ class Trainer:
         def next_task() -> Task | None:
             while recipe := next(filter(is_ready, waiting), None):
                 waiting.remove(recipe)
-                if not self.is_current(recipe) and (task := self.task(recipe, then=partial(finished, recipe))):
+                if not self.is_current(recipe) and (task := self.task(recipe, partial(finished, recipe))):
                     running.add(recipe.name)
                     return task
             return None
@@ -195,21 +195,20 @@ class Trainer:
         return Terms(job, **terms)
 
     def task(
-        self, recipe: Recipe, seconds: float = math.inf, then: Callable[[str, Any], None] = lambda *_: None
+        self, recipe: Recipe, then: Callable[[str, Any], None], seconds: float = math.inf, may_give_up: bool = False
     ) -> Task | None:
-        """`seconds` bounds each fit. `then` is given the name of the result, and the Outcome or an exception."""
+        """`then` is given the name of the result, and the Outcome or an exception. For the rest, see Terms."""
         if not (size := self.size(recipe)):
             return None
         if recipe.only_fold not in (None, *range(self.folds.count)):
             raise InputError(f"only_fold counts from 0 to {self.folds.count - 1}; there is no fold {recipe.only_fold}.")
         identity = self._identity(recipe)
         checkpoints = self.competition.folder.unfinished / digest(identity, recipe.only_fold)
-        terms = self.terms(
-            recipe, size, checkpoints=checkpoints, seconds=seconds, predicts_test=recipe.only_fold is None
-        )
+        terms = self.terms(recipe, size, checkpoints=checkpoints, seconds=seconds, may_give_up=may_give_up)
+        terms = replace(terms, predicts_test=recipe.only_fold is None)
 
         def on_end(outcome: Any) -> None:
-            name = recipe.name
+            name, outcome = recipe.name, outcome or OutOfTime()
             if isinstance(outcome, Exception):
                 self.fail(name, outcome)
             else:
@@ -223,9 +222,12 @@ class Trainer:
             self.skipped[name] = str(fault) or "the budget cut it; its finished folds are kept"
             say(f"{name}: left out, because {self.skipped[name]}.")
             return
+        twin = next((other for other, earlier in self.failed.items() if str(earlier) == str(fault)), None)
         self.failed[name] = fault
         ours = isinstance(fault, InputError | JobFailed)
-        if self._announces:
+        if self._announces and twin and ours:
+            say(f"{name}: FAILED in the same way as {twin}.")
+        elif self._announces:
             say(f"{name}: FAILED: {(str(fault) if ours else shortest_traceback(fault)).strip()}")
 
     def _identity(self, recipe: Recipe) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from foldstack.core.files import digest
 from foldstack.features.dataset import Cut
 from foldstack.models.protocol import Model, Size
 from foldstack.scoring.formulas import brier
-from foldstack.scoring.metrics import Loss, Metric, Submits, training_loss
+from foldstack.scoring.losses import Loss, training_loss
+from foldstack.scoring.metrics import Metric, Submits
 from foldstack.training.cv import cross_validate
 from foldstack.training.fold import FoldResult
 from foldstack.training.recipe import Recipe
