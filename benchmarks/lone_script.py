@@ -3,7 +3,8 @@
     python benchmarks/lone_script.py FOLDER
 
 FOLDER has input/ and a competition.toml with a classification metric. It is only read. The hand-written loop is
-handed each fold's finished features, so it pays nothing for reading, encoding, saving or logging.
+handed each fold's finished features, so it pays nothing for reading, encoding, saving or logging. The script is timed
+in a new folder, where it pays for them all; then as a copy, which finds the features made; then with nothing changed.
 """
 
 import shutil
@@ -53,9 +54,11 @@ def main(source: Path) -> None:
         subprocess.run(["cp", "-r", source / "input", source / "competition.toml", temporary], check=True)
         folder.src.mkdir()
         script = Path(shutil.copy(TEMPLATE / "src/02_lgbm.py", folder.src))
-        ours, again = (measure([sys.executable, str(script)]).seconds for _ in range(2))
+        copy = shutil.copy(script, folder.src / "20_copy.py")
+        first, second, unchanged = (measure([sys.executable, str(path)]).seconds for path in (script, copy, copy))
         theirs = by_hand(folder, script)
-    print(f"{source.name}: script {ours:.1f} s, by hand {theirs:.1f} s ({theirs / ours:.2f}x); unchanged {again:.2f} s")
+    print(f"{source.name}: by hand {theirs:.1f} s; in a new folder {first:.1f} s ({theirs / first:.2f}x); ", end="")
+    print(f"a copy {second:.1f} s ({theirs / second:.2f}x); unchanged {unchanged:.2f} s")
 
 
 if __name__ == "__main__":

@@ -142,3 +142,15 @@ def test_our_lightgbm_loads_no_scikit_learn_and_leaves_the_competitors_whole():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 2, 3]), st.integers(1, 70), st.sampled_from([1, 500]))
+def test_lightgbm_predicts_in_passes_what_its_library_predicts_at_once(seed, classes, rounds, smallest_leaf):
+    import lightgbm
+
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(80, 3)), np.arange(80) % classes if classes else rng.normal(size=80)
+    lesson = Lesson(Batch(x, y, None), None, classes, Loss.SQUARED, {}, seed)
+    fitted = LightGBM(n_estimators=70, min_data_in_leaf=smallest_leaf).fit(lesson)
+    fitted.keep(rounds)
+    assert np.allclose(fitted.predict(x), lightgbm.Booster(model_str=fitted.text).predict(x, num_iteration=rounds))
