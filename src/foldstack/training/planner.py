@@ -171,6 +171,8 @@ class Planner:
         model = next(iter(line.options().values()))
         row_share = 1.0
         while line.guess(model, row_share) > capacity / 2 and line.size.rows * row_share > 2 * FEWEST_ROWS:
+            if line.guess(model, row_share / 2) > 0.85 * line.guess(model, row_share):
+                break  # the rest is predicting, which fewer rows do not shorten
             row_share /= 2
         return self._start(line, model, row_share, max(0.6 * capacity, 0.1)) or self._next_task()
 
