@@ -80,3 +80,8 @@ def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions(tmp_p
 def test_a_large_test_set_is_left_time_to_be_predicted():
     small, large = (Line(Recipe("lgbm", LightGBM()), Size(1000, asked, 10, 1), 5, 1) for asked in (500, 3000))
     assert small.predicting < 0.3 and large.predicting > 1
+
+
+def test_few_rows_get_few_tries():
+    few, many = (Line(Recipe("lgbm", LightGBM()), Size(count, 500, 10, 1), 5, 1, started=3) for count in (1000, 50_000))
+    assert not few.has_more and many.has_more

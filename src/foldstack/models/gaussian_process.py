@@ -1,4 +1,4 @@
-"""A Gaussian process that learns which columns matter. scikit-learn's takes hours to learn as much."""
+"""A Gaussian process that learns which columns matter. scikit-learn's needs rows² × columns of memory for that."""
 
 from dataclasses import dataclass
 from typing import Any, Self

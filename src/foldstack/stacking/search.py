@@ -42,7 +42,8 @@ class Search:
             chosen = best
         # The best of many close models is often only the luckiest, so it must either dominate or clearly win.
         usage = self._expansion.around.usage
-        stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, margin)
+        clear_win = margin + np.log(len(usage)) / 2
+        stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, clear_win)
         # A mean that is worse than its best member is weighed down by poor models, however noisy the evidence.
         mean_is_sound = self._pooled_loss(MEAN) <= self._pooled_loss(SINGLE)
         simple = min([SINGLE] * bool(stands_out) + [MEAN] * mean_is_sound, key=self._mean_loss, default=chosen)

@@ -34,7 +34,7 @@ class Settings:
 
     family: Family = Family.LINEAR
     keep: float = 1.0
-    shrink: float = 30.0
+    shrink: float = 100.0
     output_shrink: float = 300.0
     non_negative: bool = True
     passthrough: bool = False

@@ -11,6 +11,8 @@ from foldstack.models.protocol import Model, Size, rounded
 from foldstack.training.recipe import Recipe, Variant
 
 MOST_EFFORT = 5
+# On few rows, the best of many tries is only the luckiest, and the stack would lean on it.
+FEWEST_FOLLOW_UPS, ROWS_PER_FOLLOW_UP = 2, 2000
 OWN_SCRIPT = 3  # whoever wrote one wants to see its score
 EFFORTS = 2.0 ** (np.arange(-12, 13) / 2)
 
@@ -54,6 +56,8 @@ class Line:
     @property
     def has_more(self) -> bool:
         model = self.recipe.model
+        if self.started > FEWEST_FOLLOW_UPS + self.size.rows // ROWS_PER_FOLLOW_UP:
+            return False
         # One that learns in steps and has no seed has already tried its whole path.
         return model.varies_with_seed or bool(self._settings() and not model.learns_in_steps)
 

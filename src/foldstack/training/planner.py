@@ -70,8 +70,8 @@ class Planner:
             say(f"{recipe.name}: left out, because {', '.join(recipe.stack_on)} must first be trained as written.")
         if untried:
             say(f"Skipped, as not worth their time in this budget: {', '.join(untried)}. --models trains any.")
-        if follow_up and self._has_stalled():
-            reason = "more added next to nothing" if len(self.losses) < MAX_MODELS else "one run trains no more"
+        if follow_up and self._oofs and not self._values():
+            reason = "more would add next to nothing" if len(self.losses) < MAX_MODELS else "one run trains no more"
             say(f"Stopped early at {len(self._oofs)} models: {reason}.")
 
     def _deadline(self) -> float:
