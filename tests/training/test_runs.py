@@ -14,6 +14,7 @@ import psutil
 import pytest
 from helpers import rows, split
 
+import foldstack
 from foldstack.core.folder import TEMPLATE
 
 FUNCTION = """
@@ -177,6 +178,17 @@ def test_when_the_best_model_cannot_take_all_rows_it_takes_some_before_a_weak_on
     shutil.copy(TEMPLATE / "src/13_tree.py", ready.folder / "src")
     run(ready, "--budget", "30", "--jobs", "1")
     assert any(name.startswith("lgbm") and "-rows" in name for name in stacked(ready))
+
+
+def test_costly_features_that_do_not_fit_leave_the_next_model_its_effort(ready, monkeypatch):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 60))).add_prefix("x")
+    ready.write(*split(wide.assign(id=range(400), y=[f"c{n % 5}" for n in range(400)])))
+    (ready.folder / "src/02_lgbm.py").unlink()
+    for name in ("06_mlp.py", "34_mlp_neighbours.py"):
+        shutil.copy(TEMPLATE / "src" / name, ready.folder / "src")
+    monkeypatch.setattr("foldstack.training.trainer.neighbour_seconds", lambda data: 1e6)
+    foldstack.run(ready.folder, metric="accuracy", budget=120)
+    assert "mlp" in stacked(ready) and "mlp_neighbours" not in stacked(ready)
 
 
 def test_what_the_clock_decided_repeats_exactly(ready):

@@ -39,7 +39,7 @@ def check_neighbours(data: Dataset) -> None:
 
 def neighbour_seconds(data: Dataset) -> float:
     pairs = data.known_count * min(data.train_count, MAX_REFERENCE_ROWS)
-    return pairs * (1e-9 + 2.6e-11 * Table(data, View.SCALED, []).expected_width)
+    return pairs * (1e-9 + 1.9e-11 * Table(data, View.SCALED, []).expected_width)
 
 
 def neighbour_features(data: Dataset, cut: Cut, remember: Callable[[str, Callable[[], Any]], Any]) -> FoldFeatures:

@@ -136,9 +136,11 @@ class Planner:
         menus = {name: self._menu(self.lines[name], left) for name in values}
         bids = {name: self._bid(self.lines[name], values[name], menus[name]) for name in values if menus[name]}
         shares = allocate(bids, capacity)
-        is_first = not self._oofs and not any(line.running for line in self.lines.values())
-        if is_first and max((values[name] for name in shares), default=0) < STRONG * max(values.values()):
-            return self._on_some_rows(values, min(capacity, left * self.trainer.folds.count))
+        if not self._oofs and not any(line.running for line in self.lines.values()):
+            # Fewer rows would not make costly features any cheaper.
+            best = max(values, key=lambda name: (not self.costs.shared(self.lines[name]), values[name]))
+            if max((values[name] for name in shares), default=0) < STRONG * values[best]:
+                return self._on_some_rows(self.lines[best], min(capacity, left * self.trainer.folds.count))
         if not shares:
             return None
         name = max(shares, key=lambda name: values[name] * (1 if self.lines[name].started else UNTRIED_FIRST))
@@ -165,9 +167,8 @@ class Planner:
         least = self.costs.shared(line) + full * (0 if is_first else line.least_effort if line.started else 0.4)
         return Bid(value, max(least, menu[0][0]), max(least, menu[-1][0]))
 
-    def _on_some_rows(self, values: dict[str, float], capacity: float) -> Task | None:
+    def _on_some_rows(self, line: Line, capacity: float) -> Task | None:
         """A strong model on a share of the rows beats a weak one on them all."""
-        line = self.lines[max(values, key=lambda name: (self.costs.shared(self.lines[name]) == 0, values[name]))]
         model = next(iter(line.options().values()))
         row_share = 1.0
         while line.guess(model, row_share) > capacity / 2 and line.size.rows * row_share > 2 * FEWEST_ROWS:
