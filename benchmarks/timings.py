@@ -5,6 +5,7 @@ python benchmarks/timings.py [ROWS ...]
 
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 from harness import measure
@@ -37,7 +38,7 @@ def line_for(interface: str, step: str) -> list[str]:
 
 
 def with_scripts(rows: int) -> Path:
-    folder = mixed(rows)
+    folder = Path(shutil.copytree(mixed(rows), tempfile.mkdtemp(), dirs_exist_ok=True))
     (folder / "src").mkdir()
     for script in shipped_scripts().values():
         shutil.copy(script, folder / "src")
@@ -68,7 +69,7 @@ def show(columns: dict[str, dict[str, float]], labels: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    sizes = [int(rows) for rows in sys.argv[1:]] or [2000, 30_000]
+    sizes = [int(rows) for rows in sys.argv[1:]] or [2000, 10_000]
     show({f"{way}, {rows:,}": time_steps(rows, way) for rows in sizes for way in INTERFACES}, list(STEPS))
     by_size = {f"{rows:,} rows": time_scripts(rows) for rows in sizes}
     show(by_size, list(next(iter(by_size.values()))))
