@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
-from foldstack.models.protocol import Lesson, Model, Size, rounded
+from foldstack.models.protocol import Fitted, Lesson, Model, Size, rounded
 from foldstack.scoring.losses import Loss
 
 MAX_ROUNDS = 20_000
@@ -57,3 +57,10 @@ class Booster(Model):
     def with_effort(self, effort: float) -> Self:
         rate = min(max(self.rate / effort, min(self.rate, 0.008)), max(self.rate, self.fastest_rate))
         return self if rate == self.rate else self.changed(learning_rate=rounded(rate))
+
+
+class BoosterFit(Fitted):
+    rounds = 0  # to predict with; all three libraries take 0 for all
+
+    def keep(self, steps: int) -> None:
+        self.rounds = steps

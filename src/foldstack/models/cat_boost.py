@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from foldstack.core.errors import Unsuited
-from foldstack.models.booster import Booster
+from foldstack.models.booster import Booster, BoosterFit
 from foldstack.models.protocol import Fitted, Lesson, Size
 
 
@@ -85,15 +85,11 @@ class _CatBoostWatcher:
 
 
 @dataclass
-class _CatBoostFit(Fitted):
+class _CatBoostFit(BoosterFit):
     booster: Any
     categories: list[int]
     classes: int
     importances: np.ndarray | None
-    rounds: int = 0
-
-    def keep(self, steps: int) -> None:
-        self.rounds = steps
 
     def predict(self, x: Any) -> np.ndarray:
         logged = str(self.booster.get_param("loss_function")).startswith(("Poisson", "Tweedie"))

@@ -7,11 +7,11 @@ import numpy as np
 
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.libraries import import_library
-from foldstack.models.booster import Booster
+from foldstack.features.columns import FEW_LEVELS
+from foldstack.models.booster import Booster, BoosterFit
 from foldstack.models.links import chances
 from foldstack.models.protocol import Fitted, Lesson, Size
 
-FEW_LEVELS = 33
 WIDE = 200  # columns; only past this does skipping zeros pay
 TREES_IN_CACHE = 32
 
@@ -30,7 +30,7 @@ class LightGBM(Booster):
         parameters |= {"is_enable_sparse": lesson.train.x.shape[1] > WIDE}
         parameters |= (given := _under_main_names(self.library_parameters()))
         parameters |= {"metric": metric, "num_threads": lesson.threads, "num_class": _columns(lesson)}
-        categories = [column for column, levels in lesson.categories.items() if 3 < levels <= FEW_LEVELS]
+        categories = [column for column, levels in lesson.categories.items() if 3 < levels <= FEW_LEVELS + 1]
         train, watch = lesson.train, lesson.watch
         data = lightgbm.Dataset(
             train.x, train.y, weight=train.weights, categorical_feature=categories, params=parameters
@@ -81,15 +81,11 @@ def _columns(lesson: Lesson) -> int:
 
 
 @dataclass
-class _LightGBMFit(Fitted):
+class _LightGBMFit(BoosterFit):
     text: str
     classes: int
     is_plain_sum: bool  # of its trees, under the usual link
     importances: np.ndarray | None
-    rounds: int | None = None
-
-    def keep(self, steps: int) -> None:
-        self.rounds = steps
 
     def predict(self, x: Any) -> np.ndarray:
         booster = import_library("lightgbm").Booster(model_str=self.text)

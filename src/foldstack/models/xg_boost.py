@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foldstack.core.errors import InputError
-from foldstack.models.booster import Booster
+from foldstack.models.booster import Booster, BoosterFit
 from foldstack.models.protocol import Fitted, Lesson, Size
 
 
@@ -64,13 +64,9 @@ class XGBoost(Booster):
 
 
 @dataclass
-class _XGBoostFit(Fitted):
+class _XGBoostFit(BoosterFit):
     raw: bytes
     importances: np.ndarray | None
-    rounds: int = 0
-
-    def keep(self, steps: int) -> None:
-        self.rounds = steps
 
     def predict(self, x: Any) -> np.ndarray:
         import xgboost
