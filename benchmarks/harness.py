@@ -14,8 +14,8 @@ import psutil
 
 from foldstack import load_competition
 from foldstack.competition.ids import positions
-from foldstack.competition.sheet import Sheet
 from foldstack.competition.targets import encode_target
+from foldstack.io.raw_table import RawTable
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def measure(line: list[str], watch_memory: bool = False, directory: Path | None 
 
 def hidden_answers(folder: Path, hidden: Path) -> np.ndarray:
     """The true targets, in test's order."""
-    competition, sheet = load_competition(folder), Sheet.read(hidden)
+    competition, sheet = load_competition(folder), RawTable.read(hidden)
     order = positions(competition.test_ids, competition.naming.ids(sheet))
     return encode_target(sheet, competition.target, competition.metric)[order]
 

@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 from harness import measure
 
-from foldstack.compute.jobs import Context
 from foldstack.core import mapped
 from foldstack.core.folder import TEMPLATE, Folder
-from foldstack.features.dataset import Cut
-from foldstack.training.fold import fold_table
-from foldstack.training.recipe import read_recipe
+from foldstack.features.dataset import FoldSpec
+from foldstack.parallel.jobs import WorkerContext
+from foldstack.training.fit import fold_table
+from foldstack.training.spec import read_recipe
 
 
 def by_hand(folder: Folder, script: Path) -> float:
@@ -32,8 +32,8 @@ def by_hand(folder: Folder, script: Path) -> float:
     classes, seconds = len(data.target.classes), 0.0
     goal = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
     for fold in range(data.folds.count):
-        table = fold_table(Context(1, "cpu", folder.cache / "folds", print), data, Cut(fold), model.view)
-        train, valid = data.split(Cut(fold))
+        table = fold_table(WorkerContext(1, "cpu", folder.cache / "folds", print), data, FoldSpec(fold), model.view)
+        train, valid = data.split(FoldSpec(fold))
         x_train, x_valid, x_test = map(table.take, (train, valid, np.array(data.asked)))
         start = time.perf_counter()
         booster = lightgbm.train(

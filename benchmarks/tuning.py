@@ -19,8 +19,8 @@ import pandas as pd
 from harness import hidden_answers
 
 from foldstack import load_competition
-from foldstack.core.console import figure, table
-from foldstack.scoring.losses import training_loss
+from foldstack.core.console import format_score, table
+from foldstack.metrics.losses import training_loss
 
 
 def main() -> None:
@@ -49,7 +49,7 @@ def main() -> None:
         study = json.loads(next(folder.glob("oof/.tuning/[!.]*.json")).read_bytes())
         print(f"\n{len(study['trials'])} trials in {seconds:.1f} s, at effort {study['effort']}")
         header = ["model", f"CV {study['metric']}", f"hidden {study['metric']}", "hidden training loss"]
-        print(table(header, [[name, *map(figure, scores(folder, name, args.folder))] for name in names]))
+        print(table(header, [[name, *map(format_score, scores(folder, name, args.folder))] for name in names]))
 
 
 def scores(folder: Path, name: str, source: Path) -> tuple[float, float, float]:

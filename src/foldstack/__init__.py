@@ -8,13 +8,13 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `--help` and `status` import no data library.
 _HOMES = {
     "InputError": "core.errors",
-    "Split": "competition.folds",
-    "SplitKind": "competition.folds",
+    "Split": "folds.folds",
+    "SplitKind": "folds.folds",
     "View": "features.views",
     "load_competition": "competition.loading",
     "load_predictions": "commands.predictions",
     "make_folds": "commands.folds",
-    "metric": "scoring.own_metric",
+    "metric": "metrics.custom",
     "predict": "commands.predict",
     "read_input": "competition.loading",
     "run": "commands.run",

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldstack import InputError, Split, SplitKind, load_competition, make_folds
-from foldstack.competition.dealing import deal_groups, deal_rows, time_blocks
-from foldstack.competition.fold_file import ensure_folds, first_stage
 from foldstack.competition.stamps import known_keys
 from foldstack.core.folder import Folder
+from foldstack.folds.fold_file import ensure_folds, first_stage
+from foldstack.folds.splitters import deal_groups, deal_rows, time_blocks
 
 ROW = np.arange(500)
 DAYS = pd.date_range("2024-01-01", periods=50).repeat(10)

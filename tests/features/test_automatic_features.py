@@ -6,18 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldstack import InputError, load_competition
-from foldstack.competition.fold_file import ensure_folds
-from foldstack.features.columns import Featurizer
-from foldstack.features.dataset import Cut, build_dataset
+from foldstack.features.base import Featurizer
+from foldstack.features.custom import TEXT, with_own_features
+from foldstack.features.dataset import FoldSpec, build_dataset
 from foldstack.features.fold_features import encoded_features
 from foldstack.features.neighbours import neighbour_features
-from foldstack.features.own import TEXT, with_own_features
 from foldstack.features.parts import Piece
 from foldstack.features.scaling import Scaler
 from foldstack.features.target_encoding import Teacher, encode_levels
 from foldstack.features.text import text_terms
 from foldstack.features.views import Table, View
-from foldstack.scoring.formulas import auc
+from foldstack.folds.fold_file import ensure_folds
+from foldstack.metrics.formulas import auc
 
 
 def dataset(contest, table, metric="auc", **options):
@@ -28,8 +28,8 @@ def dataset(contest, table, metric="auc", **options):
 
 
 def fold_values(data):
-    near = neighbour_features(data, Cut(0), lambda key, make: make())
-    return np.hstack([encoded_features(data, Cut(0)).values, near.values])
+    near = neighbour_features(data, FoldSpec(0), lambda key, make: make())
+    return np.hstack([encoded_features(data, FoldSpec(0)).values, near.values])
 
 
 def teacher_of(y, in_time_order=False):
@@ -44,10 +44,10 @@ def test_no_feature_changes_with_the_labels_of_the_validation_fold(contest):
     )
     data = dataset(contest, table.assign(y=(np.sin(table.shop * 5) + table.x1 > 0).astype(int)))
     before = fold_values(data)
-    valid = data.split(Cut(0))[1]
+    valid = data.split(FoldSpec(0))[1]
     data.y[valid] = 1 - data.y[valid]
     assert np.array_equal(before, fold_values(data), equal_nan=True)
-    data.y[data.split(Cut(0))[0][:300]] = 1  # the control: training labels do matter
+    data.y[data.split(FoldSpec(0))[0][:300]] = 1  # the control: training labels do matter
     assert not np.array_equal(before, fold_values(data), equal_nan=True)
 
 
@@ -70,8 +70,8 @@ def test_integer_codes_and_their_pairs_are_found_without_a_hint(contest):
     a, b = rng.integers(0, 40, (2, 10_000))
     table = rows(10_000).assign(a=a * 31 + 7, b=b, y=rng.integers(0, 2, (40, 40))[a, b])
     data = dataset(contest, table)
-    found = encoded_features(data, Cut(0))
-    valid = data.split(Cut(0))[1]
+    found = encoded_features(data, FoldSpec(0))
+    valid = data.split(FoldSpec(0))[1]
     assert auc(data.y[valid], found.values[valid][:, [found.origins.index("a & b")]], None) > 0.95
 
 
@@ -79,8 +79,8 @@ def test_neighbours_in_a_rows_own_group_are_not_seen(contest):
     people = rows(300).assign(y=np.random.default_rng(3).integers(0, 2, 300), person=lambda t: "p" + t.id.astype(str))
     table = people.loc[people.index.repeat(4)].reset_index(drop=True).assign(id=range(1200))
     data = dataset(contest, table, group="person")
-    train = data.split(Cut(0))[0]
-    nearer_to_ones = neighbour_features(data, Cut(0), lambda key, make: make()).values[train, :1]
+    train = data.split(FoldSpec(0))[0]
+    nearer_to_ones = neighbour_features(data, FoldSpec(0), lambda key, make: make()).values[train, :1]
     assert auc(data.y[train], nearer_to_ones, None) < 0.62
 
 
@@ -130,7 +130,7 @@ def test_every_view_names_each_of_its_columns(contest, view):
         kind=np.resize(["a", "b", ""], 600), words=[f"one {n % 50} two {n % 7}" for n in range(600)]
     )
     data = dataset(contest, table)
-    shown = Table(data, view, [encoded_features(data, Cut(0))] if view.is_encoded else [])
+    shown = Table(data, view, [encoded_features(data, FoldSpec(0))] if view.is_encoded else [])
     assert shown.take(np.arange(7)).shape == (7, len(shown.origins))
 
 
@@ -167,10 +167,10 @@ def test_tallies_are_near_when_their_shares_are(contest):
     kinds = table.columns[:12]
     table.loc[2998, kinds] = np.arange(12) * 4
     table.loc[2999, kinds] = np.arange(12) * 400
-    values = neighbour_features(dataset(contest, table), Cut(0), lambda key, make: make()).values
+    values = neighbour_features(dataset(contest, table), FoldSpec(0), lambda key, make: make()).values
     assert np.abs(values[2998] - values[2999]).max() < 0.2
 
 
 def test_tallies_are_not_taken_for_codes(contest):
     data = dataset(contest, tallies(12_000))
-    assert len(encoded_features(data, Cut(0)).selection.encoded) < 15
+    assert len(encoded_features(data, FoldSpec(0)).selection.encoded) < 15

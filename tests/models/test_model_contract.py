@@ -11,18 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldstack import InputError, load_competition
-from foldstack.competition.fold_file import ensure_folds
-from foldstack.compute.jobs import Context, Job
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.core.scripts import numbered_scripts
 from foldstack.features.dataset import build_dataset
+from foldstack.folds.fold_file import ensure_folds
+from foldstack.metrics.losses import Loss
 from foldstack.models import GaussianProcess, LightGBM
-from foldstack.models.protocol import Batch, Lesson
-from foldstack.scoring.losses import Loss
+from foldstack.models.base import Batch, FitContext
+from foldstack.parallel.jobs import Job, WorkerContext
 from foldstack.training.cv import Terms, advised_steps, cross_validate, is_starved
-from foldstack.training.fold import FoldResult
+from foldstack.training.fit import FoldResult
 from foldstack.training.lines import _Draw
-from foldstack.training.recipe import is_model_script, make_recipe, read_recipe
+from foldstack.training.spec import is_model_script, make_recipe, read_recipe
 
 SHIPPED = Folder(TEMPLATE)
 RECIPES = [read_recipe(SHIPPED, path) for path in numbered_scripts(SHIPPED).values() if is_model_script(path)]
@@ -45,7 +45,7 @@ def problem(request, tmp_path_factory):
 
 
 def outcome_of(recipe, competition, data):
-    context = Context(1, "cpu", competition.folder.cache, print)
+    context = WorkerContext(1, "cpu", competition.folder.cache, print)
     steps, results = cross_validate(recipe, data, Terms(Job(print, None, ()))), None
     while True:
         try:
@@ -121,7 +121,7 @@ def test_a_gaussian_process_takes_few_rows_and_equal_ones(seed, count, classes, 
     rng = np.random.default_rng(seed)
     x = (rng.integers(0, 2, (count, 3)) * spread).astype(np.float32)
     y = np.arange(count) % classes if classes else rng.normal(size=count)
-    lesson = Lesson(Batch(x, y.astype(float), None), None, classes, Loss.SQUARED, {}, seed, steps=1)
+    lesson = FitContext(Batch(x, y.astype(float), None), None, classes, Loss.SQUARED, {}, seed, steps=1)
     found = GaussianProcess(updates=8).fit(lesson).predict(x)
     assert np.isfinite(found).all() and (not classes or 0 < found.min() <= found.max() < 1)
 
@@ -150,7 +150,7 @@ def test_lightgbm_predicts_in_passes_what_its_library_predicts_at_once(seed, cla
 
     rng = np.random.default_rng(seed)
     x, y = rng.normal(size=(80, 3)), np.arange(80) % classes if classes else rng.normal(size=80)
-    lesson = Lesson(Batch(x, y, None), None, classes, Loss.SQUARED, {}, seed)
+    lesson = FitContext(Batch(x, y, None), None, classes, Loss.SQUARED, {}, seed)
     fitted = LightGBM(n_estimators=70, min_data_in_leaf=smallest_leaf).fit(lesson)
     fitted.keep(rounds)
     assert np.allclose(fitted.predict(x), lightgbm.Booster(model_str=fitted.text).predict(x, num_iteration=rounds))

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from helpers import rows, split
 
-from foldstack.core.errors import InputError, Unsuited
+from foldstack.core.errors import InputError, ModelSkipped
 from foldstack.core.packing import pack, unpack
+from foldstack.metrics.losses import Loss
 from foldstack.models import Transformer
-from foldstack.models.protocol import Batch, Lesson, Size
+from foldstack.models.base import Batch, FitContext, FoldSize
 from foldstack.models.transformer import text_columns
-from foldstack.scoring.losses import Loss
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 QUICK = {"num_train_epochs": 4, "learning_rate": 1e-3, "per_device_train_batch_size": 16, "freeze_embeddings": True}
@@ -34,7 +34,7 @@ TEXTS = pd.DataFrame({"text": sentences(TOPICS)})
 
 
 def fit(y, classes, x=TEXTS, weights=None, loss=Loss.LOG, tell=lambda note: None, pretrained=TINY, **settings):
-    lesson = Lesson(Batch(x, np.asarray(y, float), weights), None, classes, loss, {}, seed=1, tell=tell)
+    lesson = FitContext(Batch(x, np.asarray(y, float), weights), None, classes, loss, {}, seed=1, tell=tell)
     return Transformer(pretrained, **QUICK | settings).fit(lesson)
 
 
@@ -113,7 +113,7 @@ def test_the_two_longest_text_columns_are_found():
     frame = pd.DataFrame({"number": TOPICS * 1.0, "colour": "red", **texts})
     assert text_columns(frame, None) == ["a", "c"]
     assert text_columns(frame, ["colour"]) == ["colour"]
-    with pytest.raises(Unsuited, match="no column holds free text"):
+    with pytest.raises(ModelSkipped, match="no column holds free text"):
         text_columns(frame[["number", "colour"]], None)
     with pytest.raises(InputError, match="Did you mean 'colour'"):
         text_columns(frame, ["color"])
@@ -122,7 +122,7 @@ def test_the_two_longest_text_columns_are_found():
 
 
 def test_estimates_follow_the_model_in_the_folder(tmp_path):
-    size, config = Size(6000, 3000, 1, 1, text_bytes=100), tmp_path / "config.json"
+    size, config = FoldSize(6000, 3000, 1, 1, text_bytes=100), tmp_path / "config.json"
     config.write_text('{"num_hidden_layers": 2, "hidden_size": 128, "vocab_size": 30000}')
     small = Transformer(tmp_path)
     seconds, memory, before = small.seconds(size), small.memory(size), small.describe()
@@ -142,5 +142,5 @@ def test_it_is_neither_run_nor_imported_unasked():
 
 def test_a_missing_extra_is_named_with_its_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(Unsuited, match=r"needs transformers.*foldstack\[transformer\]"):
+    with pytest.raises(ModelSkipped, match=r"needs transformers.*foldstack\[transformer\]"):
         fit(TOPICS, 3)

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldstack.reporting.charts import Series, bar_chart, heatmap, plot, ticks
-from foldstack.reporting.markup import html_table
+from foldstack.report.charts import Series, bar_chart, heatmap, plot, ticks
+from foldstack.report.markup import html_table
 
 ELEMENTS = {"svg", "text", "title", "rect", "path", "line", "div", "table", "thead", "tbody", "tr", "th", "td"}
 texts = st.text() | st.sampled_from(["<script>alert(1)</script>", '"><img src=x>', "&amp;", "\x00", "값" * 99])

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from foldstack.competition.folds import Folds, SplitKind
-from foldstack.reporting.columns import ROW_ORDER, check_columns
-from foldstack.scoring.target import Task
+from foldstack.folds.folds import Folds, SplitKind
+from foldstack.metrics.target import Task
+from foldstack.report.data_checks import ROW_ORDER, check_columns
 
 
 def noise(count, seed, columns=3):

@@ -15,7 +15,7 @@ from saved_records import CREATED, save_model, save_submission, trials
 from foldstack.commands.publishing import Publisher
 from foldstack.core.files import write_record
 from foldstack.core.folder import Folder
-from foldstack.reporting.mirror_state import is_behind
+from foldstack.tracking.state import is_behind
 
 pytestmark = pytest.mark.usefixtures("mlflow_on")
 

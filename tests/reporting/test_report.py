@@ -13,9 +13,9 @@ from helpers import rows, split
 from foldstack import load_competition, save_predictions, stack
 from foldstack.commands.publishing import Publisher
 from foldstack.commands.report import report
-from foldstack.competition.fold_file import ensure_folds
 from foldstack.core.folder import Folder
-from foldstack.reporting.report import write_report
+from foldstack.folds.fold_file import ensure_folds
+from foldstack.report.report import write_report
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from foldstack import load_competition
-from foldstack.competition.fold_file import ensure_folds
+from foldstack.folds.fold_file import ensure_folds
 from foldstack.store.predictions import write_predictions
 
 CLASSES = np.array(["ant", "bee", "cat", "dog"])

@@ -4,7 +4,7 @@ import pytest
 from helpers import rows, split
 
 from foldstack.core.tracebacks import own_traceback, shortest_traceback
-from foldstack.scoring.metrics import find_metric
+from foldstack.metrics.builtin import find_metric
 
 SCRIPT = "from foldstack import train\n\ndef model(x, y, x_new):\n    return {result}\n\ntrain(model, {options})\n"
 

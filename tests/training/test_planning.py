@@ -3,15 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldstack.compute.jobs import Job
-from foldstack.compute.local import LocalPool
-from foldstack.compute.scheduler import Scheduler, Task
 from foldstack.core import mapped
 from foldstack.models import LightGBM
-from foldstack.models.protocol import Size
+from foldstack.models.base import FoldSize
+from foldstack.parallel.jobs import Job
+from foldstack.parallel.local_pool import LocalPool
+from foldstack.parallel.scheduler import Scheduler, Task
 from foldstack.training.allocation import Bid, allocate
 from foldstack.training.lines import Line
-from foldstack.training.recipe import Recipe, is_model_script
+from foldstack.training.spec import TrainSpec, is_model_script
 
 seconds = st.floats(0.01, 100)
 bids = st.builds(lambda value, a, b: Bid(value, min(a, b), max(a, b)), st.floats(0.001, 1), seconds, seconds)
@@ -78,10 +78,12 @@ def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions(tmp_p
 
 
 def test_a_large_test_set_is_left_time_to_be_predicted():
-    small, large = (Line(Recipe("lgbm", LightGBM()), Size(1000, asked, 10, 1), 5, 1) for asked in (500, 3000))
+    small, large = (Line(TrainSpec("lgbm", LightGBM()), FoldSize(1000, asked, 10, 1), 5, 1) for asked in (500, 3000))
     assert small.predicting < 0.3 and large.predicting > 1
 
 
 def test_few_rows_get_few_tries():
-    few, many = (Line(Recipe("lgbm", LightGBM()), Size(count, 500, 10, 1), 5, 1, started=3) for count in (1000, 50_000))
+    few, many = (
+        Line(TrainSpec("lgbm", LightGBM()), FoldSize(count, 500, 10, 1), 5, 1, started=3) for count in (1000, 50_000)
+    )
     assert not few.has_more and many.has_more

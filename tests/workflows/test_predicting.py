@@ -10,10 +10,10 @@ from workflow_helpers import RIDGE, finish, mixed, read, saved, train_scripts, w
 import foldstack
 from foldstack import InputError
 from foldstack.core.folder import Folder
-from foldstack.training.inference import Predictor
-from foldstack.training.kept import kept_models
 from foldstack.training.new_rows import NewRows
-from foldstack.training.trainer import Where
+from foldstack.training.prediction import Predictor
+from foldstack.training.saved_models import kept_models
+from foldstack.training.trainer import ComputeOptions
 
 # Both functions depend on the other rows, and the second on the target too.
 FEATURES = """
@@ -207,7 +207,7 @@ def test_every_family_repeats_its_test_predictions(contest, tmp_path):
     read(contest.folder / "input/test.csv").iloc[chosen].to_csv(tmp_path / "new.csv", index=False)
     new, queue = (
         NewRows.read(competition, tmp_path / "new.csv", competition.schema),
-        Where(1).scheduler_for(tmp_path, []),
+        ComputeOptions(1).scheduler_for(tmp_path, []),
     )
     try:
         found = Predictor(competition, new, tmp_path).run(kept_models(Folder(contest.folder), needs), queue)

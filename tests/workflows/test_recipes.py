@@ -11,10 +11,10 @@ from workflow_helpers import RIDGE, finish, read, saved, train_scripts, write
 
 import foldstack
 from foldstack import InputError
-from foldstack.competition.fold_file import ensure_folds
+from foldstack.folds.fold_file import ensure_folds
 from foldstack.training.planner import Planner
 from foldstack.training.portfolio import Portfolio
-from foldstack.training.trainer import Trainer, Where
+from foldstack.training.trainer import ComputeOptions, Trainer
 
 PLAIN = f"{RIDGE}from foldstack import View\n"
 NEAREST = """
@@ -224,7 +224,7 @@ def test_a_run_with_a_budget_reaches_the_second_level(contest):
     regression(contest, lambda table: table["x1"], settings="folds = 3\n")
     scripts(contest, first="train(model, view=View.PLAIN)", second="train(model, view=View.PLAIN, stack_on='first')")
     competition = foldstack.load_competition(contest.folder)
-    with Trainer(competition, ensure_folds(competition), Where(jobs=1)) as trainer:
+    with Trainer(competition, ensure_folds(competition), ComputeOptions(jobs=1)) as trainer:
         end = time.monotonic() + 60
         planner = Planner(trainer, [], lambda _: 0 if "second" in trainer.records else end)
         planner.spend(Portfolio(competition.folder, None).recipes(trainer), False)

@@ -15,11 +15,11 @@ from foldstack import InputError
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.core.scripts import numbered_scripts
 from foldstack.models import MLP, LightGBM
-from foldstack.models.protocol import Size
-from foldstack.training.recipe import is_model_script, read_recipe
-from foldstack.training.study import Study, Trial
-from foldstack.training.tuned_script import tuned_text, write_tuned_script
-from foldstack.training.tuning import Tuner, search_effort
+from foldstack.models.base import FoldSize
+from foldstack.training.spec import is_model_script, read_recipe
+from foldstack.tuning.script_writer import tuned_text, write_tuned_script
+from foldstack.tuning.study import Study, Trial
+from foldstack.tuning.tuner import Tuner, search_effort
 
 # Far too much shrinkage as it is written. Every fit leaves a line in fits.txt.
 SCRIPT = f"""{RIDGE}
@@ -187,7 +187,7 @@ def test_a_lower_loss_does_not_win_at_the_cost_of_the_metric(tmp_path):
 
 
 def test_effort_drops_only_under_a_tight_budget_and_never_on_what_is_searched():
-    size, booster = Size(100_000, 0, 50, 1), LightGBM(learning_rate=0.05)
+    size, booster = FoldSize(100_000, 0, 50, 1), LightGBM(learning_rate=0.05)
     assert search_effort(booster, size, {"num_leaves"}, float("inf")) == 1
     assert search_effort(booster, size, {"num_leaves"}, 1) < 1
     assert search_effort(booster, size, {"learning_rate"}, 1) == search_effort(MLP(), size, {"hidden"}, 1) == 1

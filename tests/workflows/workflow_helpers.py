@@ -7,9 +7,9 @@ import pandas as pd
 
 from foldstack import load_competition
 from foldstack.commands.stack import last_stage
-from foldstack.competition.fold_file import ensure_folds
+from foldstack.folds.fold_file import ensure_folds
 from foldstack.training.portfolio import Portfolio
-from foldstack.training.trainer import Trainer, Where
+from foldstack.training.trainer import ComputeOptions, Trainer
 
 # A model that needs no library, so that a worker starts at once.
 RIDGE = """
@@ -60,7 +60,7 @@ def finish(contest):
 def train_scripts(contest, *names):
     """As `foldstack run --models` does, over one worker."""
     competition = load_competition(contest.folder)
-    with Trainer(competition, ensure_folds(competition), Where(jobs=1)) as trainer:
+    with Trainer(competition, ensure_folds(competition), ComputeOptions(jobs=1)) as trainer:
         trainer.train_all(Portfolio(competition.folder, list(names) or None).recipes(trainer))
     assert not trainer.failed
     return trainer.records

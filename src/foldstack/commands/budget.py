@@ -13,7 +13,7 @@ from foldstack.store.results import Result, current_results
 from foldstack.training.plan_file import read_plan, write_plan
 from foldstack.training.planner import Planner
 from foldstack.training.portfolio import Portfolio
-from foldstack.training.recipe import Recipe
+from foldstack.training.spec import TrainSpec
 from foldstack.training.trainer import Trainer
 
 PUBLISHING_SECONDS = 0.3
@@ -41,7 +41,7 @@ class Budget:
     def for_other_scripts(self) -> float:
         return FOR_OTHER_SCRIPTS * (self.end - time.monotonic())
 
-    def spend(self, trainer: Trainer, publisher: Publisher, portfolio: Portfolio, recipes: list[Recipe]) -> None:
+    def spend(self, trainer: Trainer, publisher: Publisher, portfolio: Portfolio, recipes: list[TrainSpec]) -> None:
         """A budget that was already spent here goes only to scripts that are new or changed."""
         competition, plan = trainer.competition, read_plan(trainer.competition.folder)
         current = {result.name for result in current_results(competition, trainer.folds) if not result.stale}
@@ -73,7 +73,7 @@ class Budget:
         end = min(max(self.end, needed), self.end + LATE_SHARE * self.seconds)
         return end + OVERTIME / 2, end + OVERTIME
 
-    def note_as_spent(self, trainer: Trainer, recipes: list[Recipe], results: list[Result], cuts: list[str]) -> None:
+    def note_as_spent(self, trainer: Trainer, recipes: list[TrainSpec], results: list[Result], cuts: list[str]) -> None:
         folder = trainer.competition.folder
         plan = read_plan(folder)
         scripts = {recipe.name: trainer.fingerprint(recipe) for recipe in recipes if recipe.name not in trainer.failed}

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from foldstack.competition.fold_file import first_stage
-from foldstack.competition.folds import Folds, Split
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import stage
+from foldstack.folds.fold_file import first_stage
+from foldstack.folds.folds import Folds, Split
 
 
 @stage

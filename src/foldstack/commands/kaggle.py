@@ -13,6 +13,7 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
+from foldstack.io.discovery import has_inputs
 from foldstack.kaggle.client import KaggleFailure
 from foldstack.kaggle.download import download
 from foldstack.kaggle.export import export
@@ -20,7 +21,6 @@ from foldstack.kaggle.layout import Export
 from foldstack.kaggle.pushing import push
 from foldstack.kaggle.runtime import Job
 from foldstack.kaggle.submitting import fetch_scores, submit_file, submit_kernel
-from foldstack.reading.inputs import has_inputs
 from foldstack.store.results import list_results
 from foldstack.training.portfolio import Portfolio
 

@@ -17,10 +17,10 @@ from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
 from foldstack.features.dataset import Dataset
 from foldstack.stacking.submissions import final_table
-from foldstack.training.inference import Predictor, stored_dataset
-from foldstack.training.kept import Kept, kept_models, kept_stack
 from foldstack.training.new_rows import NewRows
-from foldstack.training.trainer import Where
+from foldstack.training.prediction import Predictor, stored_dataset
+from foldstack.training.saved_models import Kept, kept_models, kept_stack
+from foldstack.training.trainer import ComputeOptions
 
 
 def predict(
@@ -32,7 +32,7 @@ def predict(
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """The submission's table for the rows of `file`, which is laid out like test. It is written to `out`, if given."""
-    home, where, path = find_folder(folder), Where(jobs, device, scheduler), Path(file).expanduser()
+    home, where, path = find_folder(folder), ComputeOptions(jobs, device, scheduler), Path(file).expanduser()
     destination = None if out is None else _checked_destination(home, path, Path(out).expanduser())
     stack = kept_stack(home)
     models = kept_models(home, stack.needs)
@@ -44,7 +44,7 @@ def predict(
 
     (home.cache / "folds").mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="predict-", dir=home.cache / "folds") as scratch, threadpool_limits(1):
-        queue = where.scheduler_for(Path(scratch), ["foldstack.training.inference"])
+        queue = where.scheduler_for(Path(scratch), ["foldstack.training.prediction"])
         with closing(queue.pool):
             predictions = Predictor(competition, new, Path(scratch)).run(models, queue)
         blended = stack.predict(predictions, new.rows)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
+from foldstack.folds.fold_file import ensure_folds
 from foldstack.store.predictions import Predictions, read_one, read_predictions, write_predictions
 from foldstack.store.results import Result, install
 

@@ -9,13 +9,13 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
-from foldstack.reading.inputs import has_inputs
-from foldstack.reporting.mirror_process import MirrorProcess
-from foldstack.reporting.mirror_state import is_behind, mirror_is_on
+from foldstack.io.discovery import has_inputs
+from foldstack.tracking.process import MirrorProcess
+from foldstack.tracking.state import is_behind, mirror_is_on
 
 if TYPE_CHECKING:
     from foldstack.competition.competition import Competition
-    from foldstack.competition.folds import Folds
+    from foldstack.folds.folds import Folds
 
 
 class Publisher:
@@ -61,7 +61,7 @@ class Publisher:
         self.update()
         if report:
             try:
-                from foldstack.reporting.report import write_report
+                from foldstack.report.report import write_report
 
                 write_report(competition, folds, deadline)
             except Exception as fault:

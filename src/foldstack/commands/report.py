@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from foldstack.commands.publishing import Publisher, folder_to_show
-from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
 from foldstack.core.folder import Folder
-from foldstack.reporting.report import write_report
+from foldstack.folds.fold_file import ensure_folds
+from foldstack.report.report import write_report
 
 
 def report(folder: str | Path | Folder | None = None) -> None:

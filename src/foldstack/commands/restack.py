@@ -5,8 +5,8 @@ from typing import Any
 
 from foldstack.commands.publishing import Publisher
 from foldstack.commands.stack import last_stage
-from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
+from foldstack.folds.fold_file import ensure_folds
 
 
 def restack(folder: str | Path | None = None, **settings: Any) -> None:

@@ -10,19 +10,19 @@ from foldstack.commands.budget import Budget
 from foldstack.commands.publishing import Publisher
 from foldstack.commands.stack import last_stage
 from foldstack.competition.demo import demo_folder
-from foldstack.competition.fold_file import first_stage
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
-from foldstack.reading.inputs import has_inputs
+from foldstack.folds.fold_file import first_stage
+from foldstack.io.discovery import has_inputs
+from foldstack.store.cleanup import tidy
 from foldstack.store.results import current_results, restore_variants
 from foldstack.training.fallback import discard_prior, save_prior
 from foldstack.training.plan_file import planned_recipes, read_plan
 from foldstack.training.portfolio import Portfolio
-from foldstack.training.tidying import tidy
-from foldstack.training.trainer import Trainer, Where
+from foldstack.training.trainer import ComputeOptions, Trainer
 
 
 def run(
@@ -41,7 +41,7 @@ def run(
     if budget is not None and repeat:
         raise InputError("--budget does not go with --repeat, which has no clock.")
     clock = None if budget is None else Budget(budget, started or time.monotonic())
-    where, home = Where(jobs, device, scheduler), _own_or_demo(find_folder(folder))
+    where, home = ComputeOptions(jobs, device, scheduler), _own_or_demo(find_folder(folder))
     portfolio = Portfolio(home, models)
     portfolio.run_preparations(time.monotonic() + clock.for_other_scripts() if clock else None)
     competition = load_competition(home, **settings)

@@ -13,8 +13,6 @@ from threadpoolctl import threadpool_limits
 from foldstack import __version__
 from foldstack.commands.publishing import Publisher
 from foldstack.competition.competition import Competition
-from foldstack.competition.fold_file import ensure_folds
-from foldstack.competition.folds import Folds
 from foldstack.competition.loading import load_competition
 from foldstack.competition.submission import csv_bytes
 from foldstack.core.console import say
@@ -24,6 +22,8 @@ from foldstack.core.folder import Folder
 from foldstack.core.packing import pack
 from foldstack.core.provenance import git_commit, now
 from foldstack.core.scripts import LAST_STAGE, NUMBERED, read_script, stage, stage_script
+from foldstack.folds.fold_file import ensure_folds
+from foldstack.folds.folds import Folds
 from foldstack.stacking.allowance import BOOSTER, Allowance
 from foldstack.stacking.fitted import FittedStack
 from foldstack.stacking.judging import Judge

@@ -11,8 +11,8 @@ from foldstack.competition.stamps import known_keys
 from foldstack.core.console import say, table
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.reporting.records import Record
-from foldstack.reporting.standings import model_rows, standings, submission_rows
+from foldstack.report.leaderboard import model_rows, standings, submission_rows
+from foldstack.report.records import Record
 from foldstack.store.results import list_results
 
 MOST_SUBMISSIONS = 10
@@ -34,8 +34,8 @@ def _keys(folder: Folder) -> tuple[str | None, str | None, str | None]:
         return None, None, None
     if known := known_keys(folder):
         return *known, None
-    from foldstack.competition.fold_file import ensure_folds
     from foldstack.competition.loading import load_competition
+    from foldstack.folds.fold_file import ensure_folds
 
     data_key = None
     try:

@@ -6,17 +6,17 @@ from typing import Any
 
 from foldstack.commands.options import script_options
 from foldstack.commands.publishing import Publisher
-from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import NUMBERED, release_own_modules, running_script, stage
-from foldstack.features.own import AddFeatures
+from foldstack.features.custom import AddFeatures
 from foldstack.features.views import View
+from foldstack.folds.fold_file import ensure_folds
+from foldstack.store.cleanup import tidy
 from foldstack.store.results import current_results
-from foldstack.training.recipe import make_recipe
-from foldstack.training.tidying import tidy
-from foldstack.training.trainer import Trainer, Where, score_line
+from foldstack.training.spec import make_recipe
+from foldstack.training.trainer import ComputeOptions, Trainer, score_line
 
 
 @stage
@@ -50,9 +50,9 @@ def train(
     only_fold  try one fold, counted from 0, and save nothing
     tuned      the settings were chosen on the shared folds, so the CV score is a little flattered
     """
-    script, where = running_script(), Where(jobs, device, scheduler)
+    script, where = running_script(), ComputeOptions(jobs, device, scheduler)
     options = script_options(script) if script and NUMBERED.fullmatch(script.name) else {}
-    where = Where(**vars(where) | {key: options.pop(key) for key in vars(where) if key in options})
+    where = ComputeOptions(**vars(where) | {key: options.pop(key) for key in vars(where) if key in options})
     recipe = make_recipe(
         script,
         model,

@@ -13,19 +13,19 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from foldstack.commands.publishing import Publisher
-from foldstack.competition.fold_file import ensure_folds
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder, script_name
+from foldstack.folds.fold_file import ensure_folds
 from foldstack.training.portfolio import Portfolio
-from foldstack.training.recipe import Recipe, read_recipe
-from foldstack.training.study import COMPLETE, FAIL, PRUNED, Space, Study, ask
-from foldstack.training.trainer import Trainer, Where
-from foldstack.training.tuned_script import write_tuned_script
-from foldstack.training.tuning import Tuner, search_effort
+from foldstack.training.spec import TrainSpec, read_recipe
+from foldstack.training.trainer import ComputeOptions, Trainer
+from foldstack.tuning.script_writer import write_tuned_script
+from foldstack.tuning.study import COMPLETE, FAIL, PRUNED, Space, Study, ask
+from foldstack.tuning.tuner import Tuner, search_effort
 
 TRIALS = 30
 FINISHING_SECONDS = 0.5
@@ -51,7 +51,7 @@ def tune(
     if trials is not None and trials < 2:
         raise InputError("--trials must be 2 or more, as the first trial is the script as it is.")
     deadline = math.inf if budget is None else (started or time.monotonic()) + budget - FINISHING_SECONDS
-    home, where = find_folder(folder), Where(jobs, device, scheduler)
+    home, where = find_folder(folder), ComputeOptions(jobs, device, scheduler)
     recipe = _recipe(home, name)
     space = _space(recipe)
     probe, example = ask(space, 0, [])
@@ -85,14 +85,14 @@ def tune(
     return study.record() | {"script": script}
 
 
-def _recipe(folder: Folder, name: str) -> Recipe:
+def _recipe(folder: Folder, name: str) -> TrainSpec:
     scripts = list(Portfolio(folder, [name]).models.values())
     if len(scripts) != 1:
         raise InputError(f"Only one script that assigns `model` and ends on train(model) can be tuned; {name} is none.")
     return read_recipe(folder, scripts[0])
 
 
-def _space(recipe: Recipe) -> Space:
+def _space(recipe: TrainSpec) -> Space:
     def built_in(trial: Any) -> dict[str, Any]:
         """In three digits, so that the script reads well."""
         found = recipe.model.space(trial).items()
@@ -123,20 +123,20 @@ def _own_turn(path: Path, deadline: float) -> Iterator[bool]:
         yield is_free()
 
 
-def _shortcuts(recipe: Recipe, study: Study) -> str:
+def _shortcuts(recipe: TrainSpec, study: Study) -> str:
     """The settings that make a trial quicker than the script."""
     quicker = recipe.model.with_effort(study.about["effort"]).parameters.items()
     return ", ".join(f"{name}={value}" for name, value in quicker if recipe.model.parameters.get(name) != value)
 
 
-def _announce(recipe: Recipe, study: Study, searched: list[str]) -> None:
+def _announce(recipe: TrainSpec, study: Study, searched: list[str]) -> None:
     resumed = f", after {len(study.trials)} saved trials" if study.trials else ""
     say(f"Tuning {', '.join(searched)} of {recipe.name}{resumed}.")
     if shortcuts := _shortcuts(recipe, study):
         say(f"Trials use {shortcuts} for speed; the new script will not.")
 
 
-def _conclude(folder: Folder, recipe: Recipe, study: Study) -> Path | None:
+def _conclude(folder: Folder, recipe: TrainSpec, study: Study) -> Path | None:
     assert recipe.script
     states, best, own = Counter(trial.state for trial in study.trials.values()), study.best, study.trials.get(0)
     say(f"Trials: {states[COMPLETE]} complete, {states[PRUNED]} pruned, {states[FAIL]} failed.")

@@ -9,7 +9,7 @@ from foldstack.commands.publishing import Publisher, folder_to_show
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.reporting.mirror_state import (
+from foldstack.tracking.state import (
     DATABASE,
     OFFLINE,
     is_on_server,

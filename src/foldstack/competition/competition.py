@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.ids import Naming
+from foldstack.competition.ids import IdSpec
 from foldstack.competition.sample import Sample
 from foldstack.competition.settings import Settings
-from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import listed
 from foldstack.core.folder import Folder
-from foldstack.reading.schema import Schema
-from foldstack.scoring.metrics import Metric, Submits
-from foldstack.scoring.target import Target, Task
+from foldstack.io.raw_table import RawTable
+from foldstack.io.schema import Schema
+from foldstack.metrics.builtin import Metric, Submits
+from foldstack.metrics.target import Target, Task
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,7 +23,7 @@ class Competition:
     metric: Metric
     target: Target
     id_column: str
-    naming: Naming
+    naming: IdSpec
     train_ids: pd.Index
     test_ids: pd.Index
     schema: Schema
@@ -40,10 +40,10 @@ class Competition:
     key: str  # changes with the content, and decides whether saved results are current
     stamp: str  # changes whenever a file or a setting may have
 
-    def naming_in(self, sheet: Sheet) -> Naming | None:
+    def naming_in(self, sheet: RawTable) -> IdSpec | None:
         """How a file of folds or predictions names its rows, or None when it does not."""
         if name := sheet.find(self.id_column) or sheet.find("id"):
-            return Naming((name,))
+            return IdSpec((name,))
         return self.naming if set(self.naming.columns) <= set(sheet.columns) else None
 
     def describe(self) -> str:

@@ -3,19 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.sheet import Sheet
 from foldstack.competition.targets import encode_target, is_labelled
 from foldstack.core.errors import InputError, listed, suggestion
-from foldstack.reading.cells import TEXT
-from foldstack.reading.schema import Schema
-from foldstack.reading.sources import Source
-from foldstack.scoring.metrics import Metric
-from foldstack.scoring.target import Target
+from foldstack.io.cells import TEXT
+from foldstack.io.raw_table import RawTable
+from foldstack.io.schema import Schema
+from foldstack.io.sources import Source
+from foldstack.metrics.builtin import Metric
+from foldstack.metrics.target import Target
 
 
 def read_extra(source: Source, schema: Schema, target: Target, metric: Metric) -> tuple[pd.DataFrame, np.ndarray]:
     """The features and `y` of its rows that have a target. A feature that it lacks is missing."""
-    sheet = Sheet.read(source).spelled_like([*schema.kinds, *target.names])
+    sheet = RawTable.read(source).spelled_like([*schema.kinds, *target.names])
     place = f"{sheet.name}, the extra data,"
     for name in target.names:
         if name not in sheet.columns:

@@ -7,13 +7,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.competition.sheet import Sheet, flags, numbered
 from foldstack.core.errors import InputError
-from foldstack.reading.cells import TEXT
+from foldstack.core.serialization import stored_as
+from foldstack.io.cells import TEXT
+from foldstack.io.raw_table import RawTable, flags, numbered
 
 
+@stored_as("id_spec")
 @dataclass(frozen=True)
-class Naming:
+class IdSpec:
     """How a file's rows get their ids: from one column, from several joined, or else from row numbers."""
 
     columns: tuple[str, ...] = ()
@@ -21,7 +23,7 @@ class Naming:
     iso_dates: tuple[str, ...] = ()  # joined as 2012-11-02, however the file spells them
     first_number: int = 0
 
-    def ids(self, sheet: Sheet) -> pd.Series:
+    def ids(self, sheet: RawTable) -> pd.Series:
         if not self.columns or not set(self.columns) <= set(sheet.columns):
             return numbered(len(sheet), self.first_number)
         first, *rest = (iso_days(sheet, name) if name in self.iso_dates else sheet.text(name) for name in self.columns)
@@ -33,7 +35,7 @@ class Naming:
         return self.separator.join(self.columns) or "row number"
 
 
-def checked_ids(naming: Naming, sheet: Sheet) -> pd.Series:
+def checked_ids(naming: IdSpec, sheet: RawTable) -> pd.Series:
     ids = naming.ids(sheet)
     fix = "Every row needs an id of its own: mend the row, or name another column with --id."
     if (blank := flags(ids == "")).any():
@@ -85,10 +87,10 @@ def _plain_spelling(ids: pd.Series) -> pd.Series:
 
 
 def _as_moments(ids: pd.Series) -> pd.Series:
-    values = Sheet("the ids", ids.to_frame("id")).values("id")
+    values = RawTable("the ids", ids.to_frame("id")).values("id")
     return values.astype("int64").astype(TEXT) if values.dtype.kind == "M" else ids
 
 
-def iso_days(sheet: Sheet, column: str) -> pd.Series:
+def iso_days(sheet: RawTable, column: str) -> pd.Series:
     days = pa.array(sheet.values(column)).cast(pa.date32(), safe=False)
     return pd.Series(days.cast(pa.string()).fill_null(""), dtype=TEXT)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.sheet import GAP_WORDS, NUMERAL, Sheet
 from foldstack.core.errors import InputError, listed
-from foldstack.scoring.target import Target
+from foldstack.io.raw_table import GAP_WORDS, NUMERAL, RawTable
+from foldstack.metrics.target import Target
 
 MAX_CLASSES = 1000
 YES_OR_NO = {"true", "false", "yes", "no"}
@@ -38,7 +38,7 @@ def number_in(label: str) -> float | None:
     return float(written) if re.fullmatch(NUMERAL, written) else None
 
 
-def find_classes(sheet: Sheet, columns: Sequence[str]) -> tuple[str, ...]:
+def find_classes(sheet: RawTable, columns: Sequence[str]) -> tuple[str, ...]:
     """Each class under its commonest spelling. Of two classes the positive one comes last."""
     spellings: Counter[str] = Counter()
     for column in columns:
@@ -59,7 +59,7 @@ def find_classes(sheet: Sheet, columns: Sequence[str]) -> tuple[str, ...]:
     return _in_order(classes.values())
 
 
-def _too_many(sheet: Sheet, column: str, count: int) -> InputError:
+def _too_many(sheet: RawTable, column: str, count: int) -> InputError:
     return InputError(
         f"{sheet.name}, column {column!r}: {count:,} different labels, and the limit is {MAX_CLASSES:,} classes. "
         "For a quantity, give a metric such as --metric rmse; for another column, --target."
@@ -100,7 +100,7 @@ def ordinal_levels(classes: Sequence[str], place: str) -> dict[str, float]:
     return {label: float(level) for level, (_, label) in enumerate(sorted(zip(ranks, classes, strict=True)))}
 
 
-def encode_labels(sheet: Sheet, column: str, target: Target) -> np.ndarray:
+def encode_labels(sheet: RawTable, column: str, target: Target) -> np.ndarray:
     """Each row's class index, or its level where the classes are ordered. NaN where it has no label."""
     numbers = target.levels or range(len(target.classes))
     exact = {meaning(label): float(number) for label, number in zip(target.classes, numbers, strict=True)}

@@ -8,18 +8,18 @@ import pandas as pd
 
 from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition
-from foldstack.competition.fold_file import wanted_folds
-from foldstack.competition.folds import Split
 from foldstack.competition.ids import checked_ids
+from foldstack.competition.inference import settle
 from foldstack.competition.settings import read_settings, update_settings
-from foldstack.competition.settling import settle
-from foldstack.competition.sheet import Sheet
 from foldstack.competition.stamps import input_stamp
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
-from foldstack.reading.inputs import find_source
-from foldstack.reading.schema import Schema
+from foldstack.folds.fold_file import wanted_folds
+from foldstack.folds.folds import Split
+from foldstack.io.discovery import find_source
+from foldstack.io.raw_table import RawTable
+from foldstack.io.schema import Schema
 
 
 def load_competition(folder: str | Path | Folder | None = None, **options: Any) -> Competition:
@@ -37,7 +37,7 @@ def load_competition(folder: str | Path | Folder | None = None, **options: Any) 
 
 def read_input(name: str) -> pd.DataFrame:
     """A table in input/, with numbers, dates and text typed as they are in train."""
-    sheet = Sheet.read(find_source(find_folder(), name))
+    sheet = RawTable.read(find_source(find_folder(), name))
     return sheet.typed(sheet.columns)
 
 
@@ -45,6 +45,6 @@ def read_new_rows(competition: Competition, path: Path, schema: Schema) -> tuple
     """The ids and the typed columns of a file that is laid out like test."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path of a table with the test file's columns.")
-    sheet = Sheet.read(path).spelled_like([*schema.kinds, *competition.naming.columns])
+    sheet = RawTable.read(path).spelled_like([*schema.kinds, *competition.naming.columns])
     ids = pd.Index(checked_ids(competition.naming, sheet), name=competition.id_column)
     return ids, schema.convert(sheet.frame, sheet.name)

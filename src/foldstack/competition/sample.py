@@ -8,15 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.identity import Identity
+from foldstack.competition.id_matching import Identity
 from foldstack.competition.labels import MAX_CLASSES, find_classes, meaning
-from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, listed, suggestion
-from foldstack.reading.names import loose, words_of
-from foldstack.scoring.metrics import Metric, Submits
-from foldstack.scoring.target import Target, Task
+from foldstack.core.serialization import stored_as
+from foldstack.io.names import loose, words_of
+from foldstack.io.raw_table import RawTable
+from foldstack.metrics.builtin import Metric, Submits
+from foldstack.metrics.target import Target, Task
 
 
+@stored_as("sample_submission")
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The shape of a submission."""
@@ -30,7 +32,7 @@ class Sample:
     spellings: tuple[str, ...]  # of the classes
 
 
-def answer_columns(sample: Sheet, test: Sheet, identity: Identity) -> list[str]:
+def answer_columns(sample: RawTable, test: RawTable, identity: Identity) -> list[str]:
     """Those that test has too are copied, unless nothing else is left: test then holds placeholders."""
     ids = {*identity.sample_columns, *map(sample.find, identity.own_columns)}
     others = [name for name in sample.columns if name not in ids]
@@ -39,7 +41,7 @@ def answer_columns(sample: Sheet, test: Sheet, identity: Identity) -> list[str]:
     return [name for name in others if not test.find(name)] or others
 
 
-def target_names(sample: Sheet | None, answers: list[str], train: Sheet, candidates: list[str]) -> list[str]:
+def target_names(sample: RawTable | None, answers: list[str], train: RawTable, candidates: list[str]) -> list[str]:
     """`candidates` are train's columns that test lacks."""
     fix = "Name the target with --target, or as target in competition.toml."
     only = f"Only {train.name} has {listed(candidates)}." if candidates else ""
@@ -85,12 +87,12 @@ def _class_sources(columns: Sequence[str], classes: Sequence[str]) -> tuple[int,
     return None
 
 
-def shape_of(sample: Sheet | None, answers: list[str], identity: Identity, target: Target, metric: Metric) -> Sample:
+def shape_of(sample: RawTable | None, answers: list[str], identity: Identity, target: Target, metric: Metric) -> Sample:
     needs_classes = target.task == Task.MULTICLASS and metric.submits == Submits.SCORES
     needed = target.classes if needs_classes else target.names
     if sample is None:
         answers = list(needed)
-        sample = Sheet("", identity.test_ids.to_frame(identity.column).assign(**dict.fromkeys(answers, "")))
+        sample = RawTable("", identity.test_ids.to_frame(identity.column).assign(**dict.fromkeys(answers, "")))
 
     is_spread = len(target.names) == 1 and len(answers) > 1  # one target over several columns
     per_class = is_spread and metric.submits != Submits.TOP_K
@@ -112,7 +114,7 @@ def shape_of(sample: Sheet | None, answers: list[str], identity: Identity, targe
     return Sample(tuple(sample.columns), given, identity.sample_rows, tuple(answers), sources, per_class, spellings)
 
 
-def _target_sources(sample: Sheet, answers: list[str], targets: Sequence[str]) -> tuple[int, ...] | None:
+def _target_sources(sample: RawTable, answers: list[str], targets: Sequence[str]) -> tuple[int, ...] | None:
     """The target behind each column: by name, or else in order."""
     if len(answers) != len(targets):
         return None

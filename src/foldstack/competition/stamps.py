@@ -9,14 +9,14 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest, read_record, stamp, write_record
 from foldstack.core.folder import PACKAGE, Folder
 from foldstack.core.scripts import NUMBERED
-from foldstack.reading.inputs import find_source, list_sources
+from foldstack.io.discovery import find_source, list_sources
 
 
 def input_stamp(folder: Folder, settings: Settings) -> str:
     """Covers all that a Competition is made from, the code that makes it included."""
     named = [name for name in (settings.train, settings.test, settings.sample, settings.extra) if name]
     files = [source.path for source in (*list_sources(folder), *(find_source(folder, name) for name in named))]
-    files += [path for layer in ("reading", "scoring", "competition") for path in (PACKAGE / layer).glob("*.py")]
+    files += [path for layer in ("io", "metrics", "competition", "folds") for path in (PACKAGE / layer).glob("*.py")]
     if ":" in f"{settings.metric}{settings.weight}":  # the competitor's function may import any of its neighbours
         files += [path for path in folder.src.rglob("*.py") if _is_own_module(path)]
     return digest(sorted(map(stamp, files)), asdict(replace(settings, exclude=())))

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.sheet import flags
 from foldstack.core.errors import InputError, listed
-from foldstack.reading.cells import TEXT
-from foldstack.scoring.metrics import Submits
-from foldstack.scoring.target import Task
+from foldstack.io.cells import TEXT
+from foldstack.io.raw_table import flags
+from foldstack.metrics.builtin import Submits
+from foldstack.metrics.target import Task
 
 
 def submission_table(competition: Competition, decided: np.ndarray, ids: pd.Index | None = None) -> pd.DataFrame:

@@ -3,17 +3,17 @@
 import numpy as np
 
 from foldstack.competition.labels import MAX_CLASSES, encode_labels, find_classes, meaning, number_in, ordinal_levels
-from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError, listed
-from foldstack.reading.names import words_of
-from foldstack.scoring.losses import LOG1P
-from foldstack.scoring.metrics import Metric
-from foldstack.scoring.target import Target, Task
+from foldstack.io.names import words_of
+from foldstack.io.raw_table import RawTable
+from foldstack.metrics.builtin import Metric
+from foldstack.metrics.losses import LOG1P
+from foldstack.metrics.target import Target, Task
 
 FEW_VALUES = 20  # whole numbers with more different values than this look like a quantity
 
 
-def obvious_metric(train: Sheet, names: list[str], sample: Sheet | None, answers: list[str]) -> str:
+def obvious_metric(train: RawTable, names: list[str], sample: RawTable | None, answers: list[str]) -> str:
     """The metric that the files leave no doubt about."""
     cells = [] if sample is None else sample.text(answers[0]).iloc[:1000].unique().tolist()
     fractions = any((number_in(cell) or 0) % 1 for cell in cells)
@@ -37,7 +37,7 @@ def obvious_metric(train: Sheet, names: list[str], sample: Sheet | None, answers
     )
 
 
-def _is_quantity(train: Sheet, names: list[str], sample_has_fractions: bool) -> bool:
+def _is_quantity(train: RawTable, names: list[str], sample_has_fractions: bool) -> bool:
     for name in names:
         values = train.values(name)
         distinct = values.dropna().unique()
@@ -48,7 +48,7 @@ def _is_quantity(train: Sheet, names: list[str], sample_has_fractions: bool) -> 
     return False
 
 
-def settle_target(train: Sheet, names: list[str], metric: Metric, answers: list[str]) -> Target:
+def settle_target(train: RawTable, names: list[str], metric: Metric, answers: list[str]) -> Target:
     several = len(names) > 1
     place = f"{train.name}, column {listed(names)}"
     quantity = Task.MULTITARGET if several else Task.REGRESSION
@@ -91,7 +91,7 @@ def _names_class(answer: str, target: str, label: str, other: str) -> bool:
     return named and not rival
 
 
-def encode_target(sheet: Sheet, target: Target, metric: Metric) -> np.ndarray:
+def encode_target(sheet: RawTable, target: Target, metric: Metric) -> np.ndarray:
     """`y`, with NaN where a row has no target."""
     if target.classes:
         return np.column_stack([encode_labels(sheet, name, target) for name in target.names])
@@ -110,7 +110,7 @@ def is_labelled(y: np.ndarray) -> np.ndarray:
     return ~np.isnan(y).any(axis=1)
 
 
-def check_varies(train: Sheet, target: Target, y: np.ndarray) -> None:
+def check_varies(train: RawTable, target: Target, y: np.ndarray) -> None:
     """`y` holds only the rows that are kept."""
     for name, values in zip(target.names, y.T, strict=True):
         if not len(values):
@@ -120,7 +120,7 @@ def check_varies(train: Sheet, target: Target, y: np.ndarray) -> None:
             raise _constant(train, name, value)
 
 
-def _constant(train: Sheet, name: str, value: str | None) -> InputError:
+def _constant(train: RawTable, name: str, value: str | None) -> InputError:
     fault = "no row has a target" if value is None else f"the target is constant, {value!r} in every row"
     return InputError(
         f"{train.name}, column {name!r}: {fault}, so there is nothing to learn. "

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.sheet import Sheet
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.own_functions import load_function
 from foldstack.core.scripts import working_in
+from foldstack.io.raw_table import RawTable
 
 
-def row_weights(folder: Folder, weight: str, train: Sheet, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
+def row_weights(folder: Folder, weight: str, train: RawTable, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
     """The weights of the rows that are kept."""
     if train.find(weight) or ":" not in weight:
         source = train.need(weight, "weight")

@@ -34,6 +34,6 @@ def share(weight: float) -> str:
     return f"{weight:.1%}"
 
 
-def figure(score: float) -> str:
+def format_score(score: float) -> str:
     """A score with enough digits to compare two models."""
     return f"{score:.5f}" if abs(score) < 100 else f"{score:.2f}"

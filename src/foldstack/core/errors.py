@@ -12,7 +12,7 @@ class InputError(ValueError):
     """A file, setting or option is wrong. The message names the place and the fix."""
 
 
-class Unsuited(Exception):
+class ModelSkipped(Exception):
     """A model bows out of this data. The message gives the reason."""
 
 
@@ -35,7 +35,7 @@ def cell_place(file: str, row: int, column: str) -> str:
 
 @contextmanager
 def exit_on_mistake() -> Iterator[None]:
-    """Turn what is not a bug into one message and an exit status."""
+    """TimeSlice what is not a bug into one message and an exit status."""
     try:
         yield
     except InputError as mistake:

@@ -56,6 +56,10 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_plain).encode()).hexdigest()[:16]
 
 
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
@@ -68,11 +72,10 @@ def stamp(path: Path) -> tuple[str, int, int, int]:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Exclude other processes. The system frees the lock if this one dies."""
-    import fcntl
+def locked(path: Path, timeout: float = -1) -> Iterator[None]:
+    """Exclude other processes; the system frees the lock if this one dies. Raises TimeoutError after `timeout`."""
+    from filelock import FileLock
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with FileLock(path, timeout=timeout):
         yield

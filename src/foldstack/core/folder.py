@@ -1,11 +1,37 @@
 """Every path inside a competition's folder, defined once."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from foldstack.core.errors import InputError
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries a copy of the project's own files under template/; a checkout has them in place.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent.parent
+NUMBERED = re.compile(r"(\d+)_(.+)\.py")
+FIRST_STAGE, LAST_STAGE = "folds", "stack"
+
+
+def script_name(path: Path) -> str:
+    """'lgbm' for src/02_lgbm.py."""
+    match = NUMBERED.fullmatch(path.name)
+    return match[2] if match else path.stem
+
+
+def shipped_scripts() -> dict[str, Path]:
+    return _numbered_in(TEMPLATE / "src")
+
+
+def _numbered_in(directory: Path) -> dict[str, Path]:
+    found = [(int(match[1]), path) for path in directory.glob("*.py") if (match := NUMBERED.fullmatch(path.name))]
+    scripts: dict[str, Path] = {}
+    for _, path in sorted(found):
+        name = script_name(path)
+        if name in scripts:
+            raise InputError(f"{scripts[name].name} and {path.name} both name the model {name!r}. Rename one.")
+        scripts[name] = path
+    return scripts
 
 
 @dataclass(frozen=True)
@@ -27,6 +53,20 @@ class Folder:
     @property
     def src(self) -> Path:
         return self.root / "src"
+
+    @property
+    def features_file(self) -> Path:
+        own = self.src / "features.py"
+        return own if own.exists() else TEMPLATE / "src/features.py"
+
+    def scripts(self) -> dict[str, Path]:
+        """The numbered scripts by name, in order. A folder with none of its own gets the shipped ones."""
+        return _numbered_in(self.src) or shipped_scripts()
+
+    def script(self, name: str) -> Path | None:
+        """No folder can do without the first and last stage, so those fall back on the shipped ones."""
+        is_stage = name in (FIRST_STAGE, LAST_STAGE)
+        return self.scripts().get(name) or (shipped_scripts()[name] if is_stage else None)
 
     @property
     def oof(self) -> Path:

@@ -3,8 +3,7 @@
 import traceback
 from pathlib import Path
 
-from foldstack.core.folder import PACKAGE
-
+PACKAGE = Path(__file__).resolve().parent.parent
 STANDARD_LIBRARY = Path(traceback.__file__).resolve().parent
 SENT_BY_VALUE = "<dynamic-code>"  # cloudpickle's file name for a script's function, once it reaches a worker
 

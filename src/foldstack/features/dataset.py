@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
-from foldstack.features.columns import Columns, Featurizer
+from foldstack.features.base import Columns, Featurizer
 from foldstack.features.parents import Parents
 from foldstack.features.scaling import Ramps, Scaler, sample_of
-from foldstack.reading.schema import Schema
-from foldstack.scoring.metrics import Metric
-from foldstack.scoring.target import Target
+from foldstack.folds.folds import Folds
+from foldstack.io.schema import Schema
+from foldstack.metrics.builtin import Metric
+from foldstack.metrics.target import Target
 
 ALL_ROWS = -1
 MAX_RAMPS = 280
 TargetFeatures = Callable[[pd.DataFrame, pd.Series | pd.DataFrame, pd.DataFrame], pd.DataFrame]
 
 
-class Cut(NamedTuple):
+class FoldSpec(NamedTuple):
     """Which rows a job trains on. A pilot validates inside its fold's training rows."""
 
     fold: int
@@ -58,7 +58,7 @@ class Dataset:
     def train_count(self) -> int:
         return len(self.folds.labels)
 
-    def split(self, cut: Cut) -> tuple[np.ndarray, np.ndarray]:
+    def split(self, cut: FoldSpec) -> tuple[np.ndarray, np.ndarray]:
         if cut.fold == ALL_ROWS:
             return np.arange(len(self.y)), np.arange(0)
         train, valid = self.folds.split(cut.fold)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from foldstack.core.errors import InputError
-from foldstack.features.columns import as_matrix
-from foldstack.features.dataset import Cut, Dataset
+from foldstack.features.base import as_matrix
+from foldstack.features.dataset import Dataset, FoldSpec
 from foldstack.features.scaling import Scaler, sample_of
 from foldstack.features.selection import Selection, apply_formula, select
 from foldstack.features.target_encoding import Teacher, cross_fit, encode_levels, encode_text, joint_codes
-from foldstack.scoring.target import Task
+from foldstack.metrics.target import Task
 
 JOINED = " & "  # between the names of the columns that a feature was made from
 MAX_ANSWERS = 9
@@ -28,7 +28,7 @@ class FoldFeatures:
     selection: Selection | None = None
 
 
-def encoded_features(data: Dataset, cut: Cut, selection: Selection | None = None) -> FoldFeatures:
+def encoded_features(data: Dataset, cut: FoldSpec, selection: Selection | None = None) -> FoldFeatures:
     """A kept model passes the selection that it was trained with."""
     teacher, keys, numbers = _teacher(data, cut), data.featurizer.keys, data.featurizer.numbers
     selection = selection or select(data.columns, keys, teacher, data.seed)
@@ -53,7 +53,7 @@ def encoded_features(data: Dataset, cut: Cut, selection: Selection | None = None
     return FoldFeatures(values, origins, Scaler.fit(values[sample_of(teacher.rows)]), selection)
 
 
-def own_target_features(data: Dataset, cut: Cut) -> FoldFeatures:
+def own_target_features(data: Dataset, cut: FoldSpec) -> FoldFeatures:
     """The competitor's `add_target_features`, cross-fitted like the built-in encodings."""
     teacher, frame, function = _teacher(data, cut), data.frame, data.target_features
     assert frame is not None and function is not None
@@ -73,7 +73,7 @@ def own_target_features(data: Dataset, cut: Cut) -> FoldFeatures:
     return FoldFeatures(values, names, Scaler.fit(values[sample_of(teacher.rows)]))
 
 
-def _teacher(data: Dataset, cut: Cut) -> Teacher:
+def _teacher(data: Dataset, cut: FoldSpec) -> Teacher:
     rows, in_time_order = data.split(cut)[0], data.folds.times is not None
     answers = data.metric.transform.forward(data.y[rows])
     if data.target.task is Task.MULTICLASS:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.core.errors import Unsuited
-from foldstack.features.dataset import Cut, Dataset
+from foldstack.core.errors import ModelSkipped
+from foldstack.features.dataset import Dataset, FoldSpec
 from foldstack.features.fold_features import FoldFeatures
 from foldstack.features.scaling import Scaler, sample_of
 from foldstack.features.views import Table, View
@@ -30,11 +30,11 @@ CHUNK_ROWS = 256
 
 def check_neighbours(data: Dataset) -> None:
     if data.folds.times is not None:
-        raise Unsuited("neighbours would come from the future, with time folds")
+        raise ModelSkipped("neighbours would come from the future, with time folds")
     if len(data.target.names) > 1 or _class_count(data) > MAX_CLASSES:
-        raise Unsuited(f"neighbour features need one target, of at most {MAX_CLASSES} classes")
+        raise ModelSkipped(f"neighbour features need one target, of at most {MAX_CLASSES} classes")
     if data.known_count > MAX_ROWS:
-        raise Unsuited(f"neighbour features take too long on more than {MAX_ROWS:,} rows")
+        raise ModelSkipped(f"neighbour features take too long on more than {MAX_ROWS:,} rows")
 
 
 def neighbour_seconds(data: Dataset) -> float:
@@ -42,7 +42,7 @@ def neighbour_seconds(data: Dataset) -> float:
     return pairs * (1e-9 + 1.9e-11 * Table(data, View.SCALED, []).expected_width)
 
 
-def neighbour_features(data: Dataset, cut: Cut, remember: Callable[[str, Callable[[], Any]], Any]) -> FoldFeatures:
+def neighbour_features(data: Dataset, cut: FoldSpec, remember: Callable[[str, Callable[[], Any]], Any]) -> FoldFeatures:
     count, held_out = data.folds.count, (cut.fold, *cut.others)
     # Starting after its own fold, each worker first computes a part that the others are not at.
     folds = [fold % count for fold in range(2 * cut.fold + 1, 2 * cut.fold + 1 + count) if fold % count not in held_out]

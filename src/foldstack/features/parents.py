@@ -7,7 +7,7 @@ import pandas as pd
 
 from foldstack.features.scaling import Scaler
 
-StandIns = dict[str, np.ndarray]  # by column: a value per train row, or NaN to keep the saved one
+NestedOOF = dict[str, np.ndarray]  # by column: a value per train row, or NaN to keep the saved one
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Parents:
     def followed_by(self, frame: pd.DataFrame) -> "Parents":
         return replace(self, values=np.vstack([self.values, frame[self.names].to_numpy(np.float32)]))
 
-    def with_stand_ins(self, stand_ins: StandIns) -> "Parents":
+    def with_stand_ins(self, stand_ins: NestedOOF) -> "Parents":
         values = self.values.copy()
         for name, given in stand_ins.items():
             np.copyto(values[: len(given), self.names.index(name)], given, where=~np.isnan(given))

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from foldstack.core.libraries import import_library
-from foldstack.features.columns import FEW_LEVELS, LARGEST, Columns, Key
+from foldstack.features.base import FEW_LEVELS, LARGEST, Columns, Key
 from foldstack.features.parts import Part
 from foldstack.features.scaling import Scaler
 from foldstack.features.target_encoding import Teacher, joint_codes

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from foldstack.features.columns import FEW_LEVELS
+from foldstack.features.base import FEW_LEVELS
 from foldstack.features.dataset import Dataset
 from foldstack.features.fold_features import FoldFeatures
 from foldstack.features.one_hot import one_hot, one_hot_members

@@ -16,7 +16,7 @@ from foldstack.kaggle.runtime import Job
 from foldstack.kaggle.submitting import current_submission
 from foldstack.store.results import RECORD
 from foldstack.training.datasets import dataset_path
-from foldstack.training.kept import kept_models, kept_stack
+from foldstack.training.saved_models import kept_models, kept_stack
 from foldstack.training.saving import KEPT_MODELS
 
 LONGEST_SLUG = 50

@@ -12,8 +12,8 @@ from foldstack.competition.settings import read_settings
 from foldstack.core.console import say
 from foldstack.core.errors import InputError, exit_on_mistake
 from foldstack.core.folder import Folder
-from foldstack.reading.inputs import find_inputs
-from foldstack.reading.sources import ENDINGS, unpack
+from foldstack.io.discovery import find_inputs
+from foldstack.io.sources import ENDINGS, unpack
 
 
 @dataclass(frozen=True)

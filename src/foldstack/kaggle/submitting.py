@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from foldstack.core.console import figure, say, table
+from foldstack.core.console import format_score, say, table
 from foldstack.core.errors import InputError
 from foldstack.core.files import file_digest, read_record, write_record
 from foldstack.core.folder import Folder
@@ -44,7 +44,8 @@ def submit_kernel(out: Export, note: str) -> None:
 def _message(submission: dict[str, Any] | None, note: str) -> str:
     if submission is None:
         return note or "foldstack"
-    return f"{note} CV {submission['metric']} {figure(submission['cv_score'])} [foldstack {submission['id']}]".strip()
+    score = format_score(submission["cv_score"])
+    return f"{note} CV {submission['metric']} {score} [foldstack {submission['id']}]".strip()
 
 
 def _submit(competition: str, message: str, *source: str) -> None:
@@ -67,7 +68,7 @@ def fetch_scores(folder: Folder, competition: str) -> bool:
         # A resubmission that failed or is still waiting does not erase the score that the file already has.
         if cv_score is not None and (public is not None or private is not None):
             scores[name] = {"public": public, "private": private}
-        shown = ["" if score is None else figure(score) for score in (cv_score, public, private)]
+        shown = ["" if score is None else format_score(score) for score in (cv_score, public, private)]
         rows.append([name, (entry["date"] or "")[:16], entry["status"].rpartition(".")[2].lower(), *shown])
     say(table(["submission", "date", "status", "CV", "public", "private"], rows) if rows else "No submissions yet.")
     if scores:

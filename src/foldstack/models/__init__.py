@@ -1,16 +1,16 @@
 """The model families. Each takes its own library's parameters, and imports that library only to fit."""
 
 from foldstack.features.views import View
-from foldstack.models.cat_boost import CatBoost
-from foldstack.models.classic import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
+from foldstack.models.base import FitContext, Fitted, Model
+from foldstack.models.catboost import CatBoost
 from foldstack.models.gaussian_process import GaussianProcess
-from foldstack.models.light_gbm import LightGBM
+from foldstack.models.lightgbm import LightGBM
 from foldstack.models.linear import Linear
 from foldstack.models.mlp import MLP
-from foldstack.models.protocol import Fitted, Lesson, Model
+from foldstack.models.sklearn import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
 from foldstack.models.transformer import Transformer
 from foldstack.models.wrappers import Estimator, Function, as_model
-from foldstack.models.xg_boost import XGBoost
+from foldstack.models.xgboost import XGBoost
 
 __all__ = [
     "KNN",
@@ -24,7 +24,7 @@ __all__ = [
     "Function",
     "GaussianProcess",
     "GradientBoosting",
-    "Lesson",
+    "FitContext",
     "LightGBM",
     "Linear",
     "Model",

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar, Self
 
-from foldstack.models.protocol import Fitted, Lesson, Model, Size, rounded
-from foldstack.scoring.losses import Loss
+from foldstack.metrics.losses import Loss
+from foldstack.models.base import FitContext, Fitted, FoldSize, Model, rounded
 
 MAX_ROUNDS = 20_000
 ROUND_NAMES = ("n_estimators", "num_boost_round", "num_iterations", "num_round", "num_rounds", "iterations")
@@ -34,24 +34,24 @@ class Booster(Model):
             "learning_rate": self.rate
         }
 
-    def objective(self, lesson: Lesson) -> Any:
+    def objective(self, lesson: FitContext) -> Any:
         return self.objectives[int(lesson.classes > 2) if lesson.classes else 2 + (lesson.loss is Loss.ABSOLUTE)]
 
-    def promise_on(self, size: Size) -> float:
+    def promise_on(self, size: FoldSize) -> float:
         """It costs a tree per class, so with many classes a second buys less of it."""
         return float(self.promise / size.outputs**0.2)
 
-    def expected_rounds(self, size: Size) -> float:
+    def expected_rounds(self, size: FoldSize) -> float:
         """More rows support more rounds, and so do small trees and features that leave more to be learned."""
         leaves = self.parameters.get("num_leaves") or 2 ** (self.parameters.get("max_depth") or 5)
         distance = (5 + 0.25 * size.rows ** (1 / 3)) * (32 / leaves) ** 0.7 * (1 if self.view.is_encoded else 1.4)
         return float(min(self.max_rounds, self.patience + distance / self.rate))
 
-    def predicting(self, size: Size) -> float:
+    def predicting(self, size: FoldSize) -> float:
         """A test set larger than train can take as long as the fit did."""
         return super().predicting(size) + 0.45 * max(0, size.asked / size.rows - 0.8)
 
-    def binning_seconds(self, size: Size) -> float:
+    def binning_seconds(self, size: FoldSize) -> float:
         return size.columns * (7e-8 * size.rows + 6e-4)
 
     def with_effort(self, effort: float) -> Self:

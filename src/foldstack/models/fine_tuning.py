@@ -16,10 +16,10 @@ import torch
 from torch.nn import functional
 
 from foldstack.core.errors import InputError, suggestion
+from foldstack.metrics.losses import Loss
+from foldstack.models.base import FitContext, Fitted
 from foldstack.models.links import chances
 from foldstack.models.pretrained import Pretrained, quieten_hub
-from foldstack.models.protocol import Fitted, Lesson
-from foldstack.scoring.losses import Loss
 
 quieten_hub()
 import transformers  # noqa: E402
@@ -33,7 +33,7 @@ ROWS_PER_CALL = 2000  # to the tokenizer, whose lists of Python integers are lar
 
 
 def fine_tune(
-    lesson: Lesson,
+    lesson: FitContext,
     pretrained: Pretrained,
     columns: list[str],
     max_length: int,
@@ -62,7 +62,7 @@ def fine_tune(
     return fitted
 
 
-def _arguments(lesson: Lesson, folder: str, given: dict[str, Any]) -> Any:
+def _arguments(lesson: FitContext, folder: str, given: dict[str, Any]) -> Any:
     known = [field.name for field in fields(transformers.TrainingArguments)]
     for name in given.keys() - known:
         raise InputError(f"transformers.TrainingArguments has no {name!r}.{suggestion(name, known)}")
@@ -166,7 +166,7 @@ def _collate(reader: _Reader, rows: list[tuple[Tokens, np.ndarray]]) -> dict[str
 class _Trainer(transformers.Trainer):
     """With the competition's loss. The last column of the labels is the row's weight."""
 
-    def __init__(self, lesson: Lesson, network: Any, arguments: Any, collate: Any, rows: Any) -> None:
+    def __init__(self, lesson: FitContext, network: Any, arguments: Any, collate: Any, rows: Any) -> None:
         super().__init__(network, arguments, collate, rows, callbacks=[_Progress(lesson.tell)])
         self.remove_callback(transformers.PrinterCallback)
         self.model_accepts_loss_kwargs = False  # so that it averages over accumulated batches itself

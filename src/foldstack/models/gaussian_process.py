@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from foldstack.features.views import View
-from foldstack.models.protocol import Fitted, Lesson, Model, Size, require_at_most
+from foldstack.models.base import FitContext, Fitted, FoldSize, Model, require_at_most
 
 CHUNK_ROWS = 512
 LEAST_NOISE = 1e-4  # of the kernel's height
@@ -38,7 +38,7 @@ class GaussianProcess(Model):
     ) -> None:
         super().__init__(view, updates=updates, batch_size=batch_size, evenness=evenness, centres=centres)
 
-    def fit(self, lesson: Lesson) -> Fitted:
+    def fit(self, lesson: FitContext) -> Fitted:
         x, rng = lesson.train.x, np.random.default_rng(lesson.seed)
         y = lesson.train.y.reshape(len(x), -1)
         y = y == np.arange(lesson.classes) if lesson.classes > 2 else y
@@ -76,20 +76,20 @@ class GaussianProcess(Model):
             logs += 0.25 * (1.1 - update / updates) * momentum / (1 - 0.7**update) / size
         return _Kernel.at(logs)
 
-    def promise_on(self, size: Size) -> float:
+    def promise_on(self, size: FoldSize) -> float:
         """Trees and nets overtake it as rows grow, and sooner with classes."""
         return float(self.promise * min(1, (4000 if size.has_classes else 20_000) / size.rows) ** 0.7)
 
-    def check(self, size: Size) -> None:
+    def check(self, size: FoldSize) -> None:
         require_at_most(size.rows, 200_000, "rows")
 
-    def seconds(self, size: Size) -> float:
+    def seconds(self, size: FoldSize) -> float:
         centres, batch = (min(size.rows, self.parameters[name]) for name in ("centres", "batch_size"))
         per_pair = 8e-9 + 4e-11 * (size.columns + size.outputs)
         learning = self.parameters["updates"] * batch**2 * (3 * per_pair + 3e-11 * batch)
         return float(learning + centres * ((size.rows + 1.5 * size.asked) * per_pair + 2e-11 * centres * size.rows))
 
-    def memory(self, size: Size) -> float:
+    def memory(self, size: FoldSize) -> float:
         return float(super().memory(size) + 40 * min(size.rows, self.parameters["centres"]) ** 2)
 
     def with_effort(self, effort: float) -> Self:

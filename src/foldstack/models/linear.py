@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from foldstack.features.views import View
+from foldstack.models.base import FitContext, Fitted, FoldSize, Model
 from foldstack.models.links import chances
-from foldstack.models.protocol import Fitted, Lesson, Model, Size
 
 Coefficients = tuple[np.ndarray, np.ndarray]  # (outputs, columns) and (outputs,)
 # A sparse row is about ten times shorter than a standardised one, so it needs a larger C.
@@ -25,7 +25,7 @@ class Linear(Model):
     varies_with_seed = False
     promise = 3
 
-    def fit(self, lesson: Lesson) -> Fitted:
+    def fit(self, lesson: FitContext) -> Fitted:
         fitted = _LinearFit([], lesson.classes)
         with warnings.catch_warnings():
             warnings.filterwarnings(
@@ -40,7 +40,7 @@ class Linear(Model):
         fitted.importances = np.abs(fitted.path[-1][0]).mean(axis=0) * np.asarray(typical)
         return fitted
 
-    def _path(self, lesson: Lesson) -> Iterator[Coefficients]:
+    def _path(self, lesson: FitContext) -> Iterator[Coefficients]:
         from sklearn.linear_model import LogisticRegression, Ridge
 
         x, y, weights = lesson.train.x, lesson.train.y, lesson.train.weights
@@ -60,7 +60,7 @@ class Linear(Model):
                 fits = [warm.set_params(C=c).fit(x, y, weights)]
             yield np.vstack([fit.coef_ for fit in fits]).astype(np.float32), np.hstack([fit.intercept_ for fit in fits])
 
-    def seconds(self, size: Size) -> float:
+    def seconds(self, size: FoldSize) -> float:
         if size.terms:
             return 0.05 + 2e-7 * size.rows * (size.terms + size.columns / 3 + 20) * size.outputs
         return 0.02 + 1.2e-7 * size.rows * size.columns * size.outputs**0.5

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from foldstack.features.views import View
+from foldstack.metrics.losses import Loss
+from foldstack.models.base import FitContext, Fitted, FoldSize, Model
 from foldstack.models.links import chances
-from foldstack.models.protocol import Fitted, Lesson, Model, Size
-from foldstack.scoring.losses import Loss
 
 CHECKS = 12  # the run is judged, and can be kept, at this many evenly spaced points
 MIN_UPDATES = 300
@@ -41,7 +41,7 @@ class MLP(Model):
         restraint = {"dropout": dropout, "input_dropout": input_dropout, "weight_decay": weight_decay}
         super().__init__(view, **shape, learning_rate=learning_rate, **restraint)
 
-    def fit(self, lesson: Lesson) -> Fitted:
+    def fit(self, lesson: FitContext) -> Fitted:
         x, rng = lesson.train.x, np.random.default_rng(lesson.seed)
         y = lesson.train.y.reshape(len(x), -1)
         centre, spread = (0.0, 1.0) if lesson.classes else (y.mean(axis=0), y.std(axis=0) + 1e-12)
@@ -86,7 +86,7 @@ class MLP(Model):
         updates = max(MIN_UPDATES, self.parameters["epochs"] * rows / batch_size)
         return batch_size, int(updates // (CHECKS * AVERAGE_EVERY)) * CHECKS * AVERAGE_EVERY
 
-    def seconds(self, size: Size) -> float:
+    def seconds(self, size: FoldSize) -> float:
         sizes = (size.columns, *self.parameters["hidden"], size.outputs)
         weights = sum(left * right for left, right in pairwise(sizes))
         batch_size, updates = self._schedule(size.rows)

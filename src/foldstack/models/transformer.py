@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from foldstack.core.errors import InputError, Unsuited, suggestion
+from foldstack.core.errors import InputError, ModelSkipped, suggestion
 from foldstack.features.text import is_free_text
 from foldstack.features.views import View
+from foldstack.models.base import FitContext, Fitted, FoldSize, Model
 from foldstack.models.pretrained import Pretrained
-from foldstack.models.protocol import Fitted, Lesson, Model, Size
 
 USUAL = {
     "num_train_epochs": 3,
@@ -49,7 +49,7 @@ class Transformer(Model):
         ours = {"text": columns or None, "max_length": max_length, "freeze_embeddings": freeze_embeddings}
         super().__init__(None, **ours, **USUAL | training_arguments)
 
-    def fit(self, lesson: Lesson) -> Fitted:
+    def fit(self, lesson: FitContext) -> Fitted:
         for module in ("transformers", "accelerate"):
             if find_spec(module) is None:
                 raise self.lacking(module)
@@ -63,7 +63,7 @@ class Transformer(Model):
     def runs_unasked(self) -> bool:
         return False
 
-    def seconds(self, size: Size) -> float:
+    def seconds(self, size: FoldSize) -> float:
         """Training takes 6 operations per weight and token. Predicting takes 2, which on a CPU are in float64."""
         shape, epochs = self.pretrained.shape, self.parameters["num_train_epochs"]
         updates = epochs * size.rows / self.parameters["per_device_train_batch_size"]
@@ -73,7 +73,7 @@ class Transformer(Model):
             return float(start_up + operations / CARD_FLOPS + updates * (0.004 + 0.002 * shape.layers))
         return float(start_up + operations / CORE_FLOPS + updates * (0.005 * shape.layers + 4e-9 * self._trained()))
 
-    def memory(self, size: Size) -> float:
+    def memory(self, size: FoldSize) -> float:
         """The weights, then a gradient and two moments for each that is trained, then the longest batch's layers."""
         shape = self.pretrained.shape
         fixed = 0.7e9 + 8 * self._tokens(size) * (size.rows + size.asked)
@@ -94,7 +94,7 @@ class Transformer(Model):
     def describe(self) -> dict[str, Any]:
         return self.pretrained.describe() | self.parameters
 
-    def _tokens(self, size: Size) -> float:
+    def _tokens(self, size: FoldSize) -> float:
         return float(min(self.parameters["max_length"], 8 + size.text_bytes / BYTES_PER_TOKEN))
 
     def _trained(self) -> int:
@@ -116,6 +116,6 @@ def text_columns(frame: pd.DataFrame, given: Sequence[str] | None) -> list[str]:
         if values.dtype.kind not in "fM" and is_free_text(pd.Series(values.dropna().unique()), len(values))
     }
     if not lengths:
-        raise Unsuited('no column holds free text; to read one all the same, name it in the script: text="COLUMN"')
+        raise ModelSkipped('no column holds free text; to read one all the same, name it in the script: text="COLUMN"')
     longest = sorted(lengths, key=lambda name: -lengths[name])[:2]
     return [name for name in lengths if name in longest]

@@ -9,8 +9,8 @@ import numpy as np
 
 from foldstack.core.errors import InputError
 from foldstack.features.views import View
+from foldstack.models.base import Batch, FitContext, Fitted, Model
 from foldstack.models.links import chances
-from foldstack.models.protocol import Batch, Fitted, Lesson, Model
 
 PICK_THEIR_OWN_COLUMNS = {"ColumnTransformer", "TableVectorizer"}
 
@@ -37,7 +37,7 @@ class Estimator(Model):
         kinds = {type(part).__name__ for part in self._settings().values()}
         super().__init__(view or (View.RAW if kinds & PICK_THEIR_OWN_COLUMNS else View.FRAME), **parameters)
 
-    def fit(self, lesson: Lesson) -> Fitted:
+    def fit(self, lesson: FitContext) -> Fitted:
         from sklearn.base import clone
 
         estimator = clone(self.estimator, safe=False)
@@ -56,7 +56,7 @@ class Estimator(Model):
         return self.estimator.get_params() if hasattr(self.estimator, "get_params") else {}
 
 
-def fit_estimator(estimator: Any, lesson: Lesson) -> "EstimatorFit":
+def fit_estimator(estimator: Any, lesson: FitContext) -> "EstimatorFit":
     train = lesson.train
     name, last = estimator.steps[-1] if hasattr(estimator, "steps") else ("", estimator)
     if not lesson.classes and hasattr(last, "predict_proba") and len(np.unique(train.y)) > 100:
@@ -98,7 +98,7 @@ class Function(Model):
         super().__init__(view, **parameters)
         self.function = function
 
-    def fit(self, lesson: Lesson) -> Fitted:
+    def fit(self, lesson: FitContext) -> Fitted:
         return _Deferred(self, lesson.train, lesson.classes, lesson.seed)
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
-from foldstack.scoring.decisions import Decision
-from foldstack.scoring.metrics import Submits
+from foldstack.folds.folds import Folds
+from foldstack.metrics.builtin import Submits
+from foldstack.metrics.decision_rules import Decision
 from foldstack.stacking.nesting import cross_fit, merged
 from foldstack.store.predictions import Predictions
 

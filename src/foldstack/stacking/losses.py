@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.scoring.losses import Loss
-from foldstack.scoring.target import Target, Task
+from foldstack.metrics.losses import Loss
+from foldstack.metrics.target import Target, Task
 
 TINY = 1e-7
 CORNER = 0.1  # how much of the typical error the absolute loss is rounded over

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
+from foldstack.folds.folds import Folds
 from foldstack.stacking.allowance import Allowance
 from foldstack.stacking.batches import Blend, Fold, make_fold
 from foldstack.stacking.means import Median

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
+from foldstack.folds.folds import Folds
 from foldstack.stacking.batches import make_fold
 from foldstack.stacking.linear import expand_shared
 from foldstack.stacking.scales import Scale, evenly

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.core.console import figure, share, table
-from foldstack.scoring.decisions import Unchanged
+from foldstack.core.console import format_score, share, table
+from foldstack.metrics.decision_rules import Unchanged
 from foldstack.stacking.judging import Judge
 from foldstack.stacking.nesting import Choice
 from foldstack.store.predictions import Predictions
@@ -51,7 +51,9 @@ def models_table(record: dict[str, Any], saved: Predictions) -> str:
     for name in filter(heaviest.__contains__, ranked):
         seconds = (saved.records[name] or {}).get("seconds")
         label = name + " (tuned on these folds)" * (name in record["tuned"])
-        rows.append([label, figure(scores[name]), "-" if seconds is None else f"{seconds:.1f}", share(weights[name])])
+        rows.append(
+            [label, format_score(scores[name]), "-" if seconds is None else f"{seconds:.1f}", share(weights[name])]
+        )
     rest = f"\nand {len(ranked) - len(rows)} more, in submission.json" * (len(ranked) > len(rows))
     return table(["model", f"CV {record['metric']}", "seconds", "weight"], rows) + rest
 
@@ -68,7 +70,7 @@ def verdict(record: dict[str, Any]) -> str:
             ),
             *(f"For lack of time the stack cut {part}." for part in record["cut"]),
             f"Stack: {record['method']}, submitting {submitted}. Nested CV {record['metric']} "
-            f"{figure(record['cv_score'])}{_comparison(record)}.",
+            f"{format_score(record['cv_score'])}{_comparison(record)}.",
         ]
     )
 
@@ -77,6 +79,6 @@ def _comparison(record: dict[str, Any]) -> str:
     gain, error = record["gain"], record["gain_error"]
     if len(record["models"]) == 1 or not (gain or error):
         return ""
-    size = figure(abs(gain)) + ("" if error is None else f" ± {figure(error)}")
+    size = format_score(abs(gain)) + ("" if error is None else f" ± {format_score(error)}")
     against = f"a gain of {size} on" if gain >= 0 else f"{size} worse than"
     return f", {against} the best single model, {record['best_single']}"

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
-from foldstack.competition.ids import Naming, is_unique, positions
-from foldstack.competition.own_folds import fold_column
-from foldstack.competition.sheet import Sheet
+from foldstack.competition.ids import IdSpec, is_unique, positions
 from foldstack.core.errors import InputError
-from foldstack.store.outside import in_saved_form, read_outputs
+from foldstack.folds.custom import fold_column
+from foldstack.folds.folds import Folds
+from foldstack.io.raw_table import RawTable
+from foldstack.store.external import in_saved_form, read_outputs
 from foldstack.store.results import Result
 
 
@@ -29,7 +29,7 @@ class PredictionReader:
         return oof, test
 
     def _part(self, result: Result, part: str, ids: pd.Index, needed: np.ndarray) -> np.ndarray:
-        sheet = Sheet.read(_newest_file(result.path, part))
+        sheet = RawTable.read(_newest_file(result.path, part))
         naming = self._competition.naming_in(sheet)
         if naming is None:
             raise InputError(f"{sheet.name} has no id column {self._competition.id_column!r} to join on.")
@@ -50,7 +50,7 @@ class PredictionReader:
         values[~needed] = np.nan
         return values
 
-    def _rows(self, part: str, sheet: Sheet, naming: Naming, ids: pd.Index, needed: np.ndarray) -> np.ndarray:
+    def _rows(self, part: str, sheet: RawTable, naming: IdSpec, ids: pd.Index, needed: np.ndarray) -> np.ndarray:
         written = sheet.frame[list(naming.columns)]
         if part in self._joined and written.equals(self._joined[part][0]):
             return self._joined[part][1]

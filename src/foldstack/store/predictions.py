@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
 from foldstack.core.errors import InputError
 from foldstack.core.files import replacing
+from foldstack.folds.folds import Folds
 from foldstack.store.prediction_files import PredictionReader
 from foldstack.store.results import Result, current_results
 

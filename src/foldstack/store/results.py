@@ -13,7 +13,7 @@ from foldstack.store.sources import Sources
 
 if TYPE_CHECKING:
     from foldstack.competition.competition import Competition
-    from foldstack.competition.folds import Folds
+    from foldstack.folds.folds import Folds
 
 RECORD = "run.json"
 

@@ -11,8 +11,8 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest, read_record, stamp, write_record
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.core.scripts import NUMBERED, numbered_scripts, script_name
-from foldstack.reading.inputs import files_below, list_sources
-from foldstack.reading.sources import Source
+from foldstack.io.discovery import files_below, list_sources
+from foldstack.io.sources import Source
 
 SCRIPT = "the script"
 LISTS_A_FOLDER = {"glob", "rglob", "iterdir", "listdir", "scandir", "walk"}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from foldstack.compute.scheduler import Scheduler, Task
+from foldstack.parallel.scheduler import Scheduler, Task
 from foldstack.training.lines import Line
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.compute.jobs import Job
 from foldstack.core.files import digest
-from foldstack.features.dataset import ALL_ROWS, Cut, Dataset
-from foldstack.features.parents import StandIns
-from foldstack.training.fold import FoldResult, Order, fit_fold, predict_fold
-from foldstack.training.recipe import Recipe
+from foldstack.features.dataset import ALL_ROWS, Dataset, FoldSpec
+from foldstack.features.parents import NestedOOF
+from foldstack.parallel.jobs import Job
+from foldstack.training.fit import FitSpec, FoldResult, fit_fold, predict_fold
+from foldstack.training.spec import TrainSpec
 
 # A fold that stopped this far short of its advised steps is fitted again: its own labels chose that stop.
 TOO_SHORT = 1.6
@@ -43,16 +43,16 @@ class Terms:
     predicts_test: bool = True
     may_give_up: bool = False  # there are other models, so none is better than one with a starved fold
     carry_on: Callable[[FoldResult], bool] | None = None  # asked after the first fold
-    stand_ins: Callable[[], Generator[list[Job], list[Any], dict[int, StandIns]]] | None = None  # see levels.py
+    stand_ins: Callable[[], Generator[list[Job], list[Any], dict[int, NestedOOF]]] | None = None  # see levels.py
 
 
-def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
+def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
     """None when `carry_on` said no, or it gave up."""
     folds = list(range(data.folds.count)) if recipe.only_fold is None else [recipe.only_fold]
-    cuts = [Cut(fold) for fold in folds]
-    advisers = {cut: [Cut(other) for other in data.folds.advisers(cut.fold) if other in folds] for cut in cuts}
+    cuts = [FoldSpec(fold) for fold in folds]
+    advisers = {cut: [FoldSpec(other) for other in data.folds.advisers(cut.fold) if other in folds] for cut in cuts}
     if recipe.model.learns_in_steps:
-        advisers = {cut: others or [Cut(cut.fold, pilot=True)] for cut, others in advisers.items()}
+        advisers = {cut: others or [FoldSpec(cut.fold, pilot=True)] for cut, others in advisers.items()}
     first_round = cuts + [other for others in advisers.values() for other in others if other.pilot]
     refits = terms.predicts_test and needs_refit(recipe, data)
     limits: dict[str, list[int]] = {}
@@ -62,24 +62,24 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
         checkpoint = terms.checkpoints and terms.checkpoints / f"{label}.bin"
         return replace(terms.job, function=function, args=args, checkpoint=checkpoint)
 
-    def fit(cut: Cut, steps: list[int] | None = None) -> Job:
+    def fit(cut: FoldSpec, steps: list[int] | None = None) -> Job:
         seeds = range(recipe.variant.seed * recipe.seeds, (recipe.variant.seed + 1) * recipe.seeds)
         label = _label(cut, steps)
         limit = recipe.variant.limits.get(label)
-        order = Order(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
+        order = FitSpec(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
         order = replace(order, stand_ins=stand_ins.get(cut.fold))
         predicts_test = terms.predicts_test and (cut.fold == ALL_ROWS or not refits)
         seconds = terms.seconds * (1.3 if cut.fold == ALL_ROWS else 1)
         return job(fit_fold, f"{label}-{digest(steps)}", replace(order, seconds=seconds, predicts_test=predicts_test))
 
-    def run(jobs: dict[Cut, Job]) -> Generator[list[Job], list[Any], dict[Cut, FoldResult]]:
+    def run(jobs: dict[FoldSpec, Job]) -> Generator[list[Job], list[Any], dict[FoldSpec, FoldResult]]:
         results = dict(zip(jobs, (yield list(jobs.values())), strict=True)) if jobs else {}
         for cut, result in results.items():
             if not result.is_repeatable and jobs[cut].function is fit_fold:
                 limits[_label(cut, jobs[cut].args[0].steps)] = result.taken
         return results
 
-    fits: dict[Cut, FoldResult] = {}
+    fits: dict[FoldSpec, FoldResult] = {}
     if terms.carry_on:
         fits = yield from run({cuts[0]: fit(cuts[0])})
         if not terms.carry_on(fits[cuts[0]]):
@@ -91,7 +91,9 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
     steps = {cut: advised_steps([fits[other] for other in advisers[cut]]) for cut in cuts if fits[cut].valid is None}
     second_round = {}
     if refits:
-        second_round[Cut(ALL_ROWS)] = fit(Cut(ALL_ROWS), advised_steps([fits[cut] for cut in cuts]) if steps else None)
+        second_round[FoldSpec(ALL_ROWS)] = fit(
+            FoldSpec(ALL_ROWS), advised_steps([fits[cut] for cut in cuts]) if steps else None
+        )
     for cut, advised in steps.items():
         taken = fits[cut].taken
         if fits[cut].is_repeatable and _label(cut, None) not in recipe.variant.limits and _far_short(taken, advised):
@@ -105,7 +107,7 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
     oof = np.full((data.train_count, len(data.target.outputs)), np.nan)
     for cut in cuts:
         oof[data.split(cut)[1]] = final[cut].valid
-    voters = [final[Cut(ALL_ROWS)]] if refits else [final[cut] for cut in cuts]
+    voters = [final[FoldSpec(ALL_ROWS)]] if refits else [final[cut] for cut in cuts]
     names = {name for cut in cuts for name in fits[cut].importances}
     importances = {name: float(np.mean([fits[cut].importances.get(name, 0) for cut in cuts])) for name in sorted(names)}
     return Outcome(
@@ -120,7 +122,7 @@ def cross_validate(recipe: Recipe, data: Dataset, terms: Terms) -> Generator[lis
     )
 
 
-def needs_refit(recipe: Recipe, data: Dataset) -> bool:
+def needs_refit(recipe: TrainSpec, data: Dataset) -> bool:
     """With time folds, no fold's model has seen the most recent rows."""
     return recipe.refit or data.folds.times is not None
 
@@ -151,6 +153,6 @@ def _far_short(taken: list[int], advised: list[int]) -> bool:
     return any(0 < TOO_SHORT * have < wanted for have, wanted in zip(taken, advised, strict=True))
 
 
-def _label(cut: Cut, steps: list[int] | None) -> str:
+def _label(cut: FoldSpec, steps: list[int] | None) -> str:
     name = "all" if cut.fold == ALL_ROWS else f"{'pilot' if cut.pilot else 'fold'}{cut.fold}"
     return f"{name}-fixed" if steps else name

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
 from foldstack.core import mapped
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.files import digest, file_digest
 from foldstack.core.folder import PACKAGE, Folder
 from foldstack.core.packing import pack
 from foldstack.core.scripts import read_script, working_in
+from foldstack.features.custom import AddFeatures, with_own_features
 from foldstack.features.dataset import Dataset, build_dataset
-from foldstack.features.own import AddFeatures, with_own_features
 from foldstack.features.parents import Parents
 from foldstack.features.views import View
-from foldstack.models.protocol import Model
+from foldstack.folds.folds import Folds
+from foldstack.models.base import Model
 from foldstack.store.predictions import read_one
 from foldstack.store.results import list_results, result_identity
 from foldstack.store.sources import Sources, features_file
-from foldstack.training.recipe import Recipe
+from foldstack.training.spec import TrainSpec
 
 
 def dataset_path(folder: Folder, key: str) -> Path:
@@ -60,17 +60,17 @@ class Datasets:
         self.sources = Sources(competition.folder)
         self._loaded: dict[str, Dataset] = {}
 
-    def parents(self, recipe: Recipe) -> dict[str, str | None]:
+    def parents(self, recipe: TrainSpec) -> dict[str, str | None]:
         return {name: result_identity(self.competition.folder.oof / name) for name in recipe.stack_on}
 
-    def key(self, recipe: Recipe) -> str:
+    def key(self, recipe: TrainSpec) -> str:
         # One script may train several models, each with a function of its own.
         in_script = self.sources.of(recipe.script), recipe.written_name or recipe.name
         own = recipe.features and (in_script if recipe.script else pack(recipe.features).hex())
         shared = self.competition.key, self.folds.key, self.competition.settings.seed, self.sources.of(None)
         return digest(shared, self._library, own, recipe.drop, self.parents(recipe), View.RAW in recipe.model.view)
 
-    def get(self, recipe: Recipe) -> Dataset:
+    def get(self, recipe: TrainSpec) -> Dataset:
         key = self.key(recipe)
         if key not in self._loaded:
             path = dataset_path(self.competition.folder, key)
@@ -78,7 +78,7 @@ class Datasets:
             path.touch()
         return self._loaded[key]
 
-    def functions(self, recipe: Recipe) -> list[AddFeatures]:
+    def functions(self, recipe: TrainSpec) -> list[AddFeatures]:
         return [function for function in (self._shared.get("add_features"), recipe.features) if function]
 
     def check_shared_features(self) -> None:
@@ -87,7 +87,7 @@ class Datasets:
         code, competition = self.sources.of(None).items(), self.competition
         results = list_results(competition.folder, competition.key, self.folds.key)
         if any(result.superseded and not code <= (result.record or {})["sources"].items() for result in results):
-            self.get(Recipe("", Model()))
+            self.get(TrainSpec("", Model()))
 
     @cached_property
     def _shared(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Datasets:
         code = [file_digest(path) for path in sorted((PACKAGE / "features").glob("*.py"))]
         return digest(code, pd.__version__, np.__version__)
 
-    def _build(self, key: str, recipe: Recipe) -> Dataset:
+    def _build(self, key: str, recipe: TrainSpec) -> Dataset:
         competition = self.competition
         frame = own_frame(competition, competition.test, competition.test_ids, self.functions(recipe), recipe.drop)
         parents = Parents.of(self._parent_columns(recipe, len(frame))) if recipe.stack_on else None
@@ -107,7 +107,7 @@ class Datasets:
         data = build_dataset(key, competition, self.folds, frame, keep_frame, self._shared.get("add_target_features"))
         return replace(data, parents=parents)
 
-    def _parent_columns(self, recipe: Recipe, count: int) -> dict[str, np.ndarray]:
+    def _parent_columns(self, recipe: TrainSpec, count: int) -> dict[str, np.ndarray]:
         competition, columns = self.competition, dict[str, np.ndarray]()
         results = list_results(competition.folder, competition.key, self.folds.key)
         current = {result.name: result for result in results if not result.stale}

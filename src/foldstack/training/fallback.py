@@ -6,12 +6,12 @@ import numpy as np
 
 from foldstack.core.console import say
 from foldstack.core.folder import Folder
+from foldstack.metrics.target import Task
 from foldstack.models.wrappers import as_model
-from foldstack.scoring.target import Task
 from foldstack.store.results import result_identity
 from foldstack.training.cv import Outcome
-from foldstack.training.recipe import Recipe
 from foldstack.training.saving import save_result
+from foldstack.training.spec import TrainSpec
 from foldstack.training.trainer import Trainer
 
 PRIOR = "prior"
@@ -42,5 +42,5 @@ def save_prior(trainer: Trainer) -> None:
     test = np.tile(mean(np.arange(len(y))), (len(competition.test_ids), 1))
     keys = {"data_key": competition.key, "folds_key": folds.key, "sources": trainer.datasets.sources.of(None)}
     outcome = Outcome(oof, test, [], [], [], {}, 0.0, {})
-    save_result(competition, folds, Recipe(PRIOR, as_model(mean)), outcome, keys | {"fingerprint": PRIOR})
+    save_result(competition, folds, TrainSpec(PRIOR, as_model(mean)), outcome, keys | {"fingerprint": PRIOR})
     say("No model finished within the budget, so the submission holds only the target's mean. Give it more time.")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from foldstack.features.views import View
-from foldstack.models.protocol import Model, Size, rounded
-from foldstack.training.recipe import Recipe, Variant
+from foldstack.models.base import FoldSize, Model, rounded
+from foldstack.training.spec import TrainSpec, Variant
 
 MOST_EFFORT = 5
 # On few rows, the best of many tries is only the luckiest, and the stack would lean on it.
@@ -19,8 +19,8 @@ EFFORTS = 2.0 ** (np.arange(-12, 13) / 2)
 
 @dataclass
 class Line:
-    recipe: Recipe
-    size: Size
+    recipe: TrainSpec
+    size: FoldSize
     fits: int  # jobs for one model
     heads: int  # fits inside each job
     is_own: bool = False  # rather than one of the shipped scripts
@@ -84,7 +84,7 @@ class Line:
         )
         return {effort: model.with_effort(effort) for effort in EFFORTS[most * 1.001 >= EFFORTS]}
 
-    def variant(self, model: Model, row_share: float) -> Recipe:
+    def variant(self, model: Model, row_share: float) -> TrainSpec:
         """The recipe for that model, under a name that says how it differs from the script."""
         written = self.recipe.model.parameters
         changes = {name: value for name, value in model.parameters.items() if written.get(name) != value}

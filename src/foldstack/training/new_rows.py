@@ -9,9 +9,9 @@ import pandas as pd
 from foldstack.competition.competition import Competition
 from foldstack.competition.ids import positions
 from foldstack.competition.loading import read_new_rows
-from foldstack.competition.sheet import Sheet, numbered
-from foldstack.features.own import AddFeatures
-from foldstack.reading.schema import Schema
+from foldstack.features.custom import AddFeatures
+from foldstack.io.raw_table import RawTable, numbered
+from foldstack.io.schema import Schema
 from foldstack.training.datasets import own_frame
 
 
@@ -45,7 +45,7 @@ def _has_ids(competition: Competition, path: Path, ids: pd.Index) -> bool:
     naming = competition.naming
     if not naming.columns or list(ids) != list(numbered(len(ids), naming.first_number)):
         return bool(naming.columns)
-    return all(map(Sheet.read(path).find, naming.columns))
+    return all(map(RawTable.read(path).find, naming.columns))
 
 
 def _marks(rows: pd.DataFrame) -> pd.MultiIndex:

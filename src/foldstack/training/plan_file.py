@@ -7,7 +7,7 @@ from foldstack.core.files import read_record, write_record
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import script_name
 from foldstack.store.results import Result
-from foldstack.training.recipe import Recipe, Variant
+from foldstack.training.spec import TrainSpec, Variant
 
 
 def read_plan(folder: Folder) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def write_plan(
     write_record(folder.plan, {"budget": budget, "scripts": scripts, "models": models, "stack_cuts": stack_cuts})
 
 
-def planned_recipes(folder: Folder, recipes: list[Recipe]) -> list[Recipe]:
+def planned_recipes(folder: Folder, recipes: list[TrainSpec]) -> list[TrainSpec]:
     if not folder.plan.exists():
         raise InputError(f"There is no {folder.plan} to repeat. A run with --budget writes it.")
     by_script = {script_name(recipe.script): recipe for recipe in recipes if recipe.script}

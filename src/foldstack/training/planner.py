@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from foldstack.compute.scheduler import Task
 from foldstack.core.console import say
 from foldstack.core.scripts import shipped_scripts
-from foldstack.models.protocol import Model
+from foldstack.models.base import Model
+from foldstack.parallel.scheduler import Task
 from foldstack.stacking import quick_blend
 from foldstack.store.predictions import read_predictions
 from foldstack.store.results import Result
@@ -24,7 +24,7 @@ from foldstack.training.allocation import Bid, allocate
 from foldstack.training.costs import Costs, Entry
 from foldstack.training.cv import Outcome, needs_refit
 from foldstack.training.lines import Line
-from foldstack.training.recipe import Recipe
+from foldstack.training.spec import TrainSpec
 from foldstack.training.trainer import Trainer
 
 TOTAL_PROMISE = 50  # about what the shipped scripts add up to, which puts promise on the scale of blend weights
@@ -50,11 +50,11 @@ class Planner:
         self.losses: list[float] = []
         self.shares: dict[str, float] = {}
         self._results = [result for result in results if result.record and not result.stale]
-        self._waiting: list[Recipe] = []
+        self._waiting: list[TrainSpec] = []
         saved = read_predictions(trainer.competition, trainer.folds, results)
         self._oofs = dict(zip(saved.names, saved.oof, strict=True))
 
-    def spend(self, recipes: list[Recipe], follow_up: bool = True) -> None:
+    def spend(self, recipes: list[TrainSpec], follow_up: bool = True) -> None:
         start, first = time.monotonic(), max(recipes, key=lambda recipe: recipe.model.promise)
         self.scheduler = self.trainer.start(first, min(len(recipes), 4))
         self._waiting, self._follows_up = list(recipes), follow_up

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-from foldstack.compute.jobs import JobFailed
-from foldstack.compute.script_runner import run_script
 from foldstack.core.console import say
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.files import digest, read_record, write_record
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import FIRST_STAGE, LAST_STAGE, numbered_scripts
-from foldstack.training.recipe import Recipe, is_model_script, read_recipe
+from foldstack.parallel.jobs import JobFailed
+from foldstack.parallel.processes import run_script
+from foldstack.training.spec import TrainSpec, is_model_script, read_recipe
 from foldstack.training.trainer import Trainer
 
 
@@ -30,7 +30,7 @@ class Portfolio:
         self.preparations = {name: path for name, path in rest.items() if name in before}
         self.others = {name: path for name, path in rest.items() if name not in before}
 
-    def recipes(self, trainer: Trainer) -> list[Recipe]:
+    def recipes(self, trainer: Trainer) -> list[TrainSpec]:
         trainer.datasets.check_shared_features()
         recipes = []
         names = [name for name in self.models if self.is_chosen or name not in trainer.competition.settings.exclude]

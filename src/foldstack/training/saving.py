@@ -12,21 +12,21 @@ import numpy as np
 
 from foldstack import __version__
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
 from foldstack.core.files import read_record, write_record
 from foldstack.core.packing import pack
 from foldstack.core.provenance import git_commit, installed_version, now
+from foldstack.folds.folds import Folds
 from foldstack.store.predictions import read_one, write_predictions
 from foldstack.store.results import RECORD, Result, install
 from foldstack.training.cv import Outcome
-from foldstack.training.recipe import Recipe
+from foldstack.training.spec import TrainSpec
 
 KEPT_MODELS = "models"
 KEPT_RECIPE = "unfitted.pack"  # the model and its steps, for when another one builds on it
 KEPT_FUNCTION = "features.pack"  # beside the models: the features of their script, which new rows need too
 
 
-def parameters_of(recipe: Recipe) -> dict[str, Any]:
+def parameters_of(recipe: TrainSpec) -> dict[str, Any]:
     """Flat and the same in every process: an object is shown without its address."""
     options = {"seeds": recipe.seeds, "refit": recipe.refit, "drop": recipe.drop}
     usual = {"seeds": 1, "refit": False, "drop": ()}
@@ -58,7 +58,7 @@ def scores_of(competition: Competition, folds: Folds, oof: np.ndarray) -> dict[s
 
 
 def save_result(
-    competition: Competition, folds: Folds, recipe: Recipe, outcome: Outcome, identity: dict[str, Any]
+    competition: Competition, folds: Folds, recipe: TrainSpec, outcome: Outcome, identity: dict[str, Any]
 ) -> dict[str, Any]:
     """`identity` says what the result was made from. The folder appears whole or not at all."""
     folder, oof = competition.folder, outcome.oof.astype(np.float32)

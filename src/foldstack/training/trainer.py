@@ -10,33 +10,33 @@ from pathlib import Path
 from typing import Any
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.folds import Folds
-from foldstack.compute.jobs import Job, JobFailed
-from foldstack.compute.local import LocalPool
-from foldstack.compute.machine import gpu_cards, usable_cores
-from foldstack.compute.scheduler import OutOfTime, Scheduler, Task
-from foldstack.core.console import figure, say
-from foldstack.core.errors import InputError, Unsuited
+from foldstack.core.console import format_score, say
+from foldstack.core.errors import InputError, ModelSkipped
 from foldstack.core.files import digest
 from foldstack.core.packing import pack
 from foldstack.core.tracebacks import shortest_traceback
 from foldstack.features.dataset import Dataset
 from foldstack.features.neighbours import check_neighbours, neighbour_seconds
 from foldstack.features.views import Table, View
-from foldstack.models.protocol import Size
+from foldstack.folds.folds import Folds
+from foldstack.models.base import FoldSize
+from foldstack.parallel.jobs import Job, JobFailed
+from foldstack.parallel.local_pool import LocalPool
+from foldstack.parallel.machine import gpu_cards, usable_cores
+from foldstack.parallel.scheduler import OutOfTime, Scheduler, Task
 from foldstack.store.results import find_or_restore
 from foldstack.training.cv import Outcome, Terms, cross_validate
 from foldstack.training.datasets import Datasets, dataset_path
-from foldstack.training.fold import fit_fold
-from foldstack.training.levels import Levels
-from foldstack.training.recipe import Recipe
+from foldstack.training.fit import fit_fold
+from foldstack.training.nested_oof import Levels
 from foldstack.training.saving import current_record, parameters_of, save_result, scores_of
+from foldstack.training.spec import TrainSpec
 
 WORKER_BYTES = 300e6  # its imports
 
 
 @dataclass(frozen=True)
-class Where:
+class ComputeOptions:
     """Where this run computes."""
 
     jobs: int | None = None
@@ -52,7 +52,7 @@ class Where:
     def scheduler_for(self, scratch: Path, preloads: list[str]) -> Scheduler:
         """Its pool must be closed. The arguments are for workers on this machine."""
         if self.scheduler:
-            from foldstack.compute.cluster import ClusterPool
+            from foldstack.parallel.dask_pool import ClusterPool
 
             cluster = ClusterPool(self.scheduler, self.device)
             return Scheduler(cluster, cluster.cards)
@@ -63,7 +63,7 @@ class Trainer:
     """Use it in a `with` block. Workers start only once there is something to train."""
 
     def __init__(
-        self, competition: Competition, folds: Folds, where: Where, on_saved: Callable[[], None] = lambda: None
+        self, competition: Competition, folds: Folds, where: ComputeOptions, on_saved: Callable[[], None] = lambda: None
     ) -> None:
         self.competition = competition
         self.folds = folds
@@ -88,17 +88,17 @@ class Trainer:
             self._scheduler.pool.close()
             self._scheduler = None
 
-    def start(self, first: Recipe, side_by_side: int) -> Scheduler:
+    def start(self, first: TrainSpec, side_by_side: int) -> Scheduler:
         """Jobs get several threads only when that many models' folds would leave cores idle."""
         if self._scheduler is None:
-            preloads = ["foldstack.training.fold", *["lightgbm"] * first.model.view.is_encoded, first.model.library]
+            preloads = ["foldstack.training.fit", *["lightgbm"] * first.model.view.is_encoded, first.model.library]
             self._scheduler = self.where.scheduler_for(self.competition.folder.cache / "folds", preloads)
             if isinstance(pool := self._scheduler.pool, LocalPool):
                 self.threads = max(1, pool.cores // (self.folds.count * side_by_side))
                 pool.warm_up(1 if self._scheduler.cards else self.folds.count)
         return self._scheduler
 
-    def train_all(self, recipes: list[Recipe], announce_failures: bool = True) -> None:
+    def train_all(self, recipes: list[TrainSpec], announce_failures: bool = True) -> None:
         """Each in full, unless its saved result is current. One that builds on others waits for them."""
         self._announces = announce_failures
         waiting = [recipe for recipe in recipes if recipe.stack_on or not self.is_current(recipe)]
@@ -114,10 +114,10 @@ class Trainer:
                     return task
             return None
 
-        def is_ready(recipe: Recipe) -> bool:
+        def is_ready(recipe: TrainSpec) -> bool:
             return running.union(other.name for other in waiting).isdisjoint(recipe.stack_on)
 
-        def finished(recipe: Recipe, *_: object) -> None:
+        def finished(recipe: TrainSpec, *_: object) -> None:
             running.remove(recipe.name)
 
         def progress() -> float:
@@ -128,14 +128,14 @@ class Trainer:
         for recipe in waiting:
             self.fail(recipe.name, InputError("its stack_on goes round in a circle."))
 
-    def fingerprint(self, recipe: Recipe) -> str:
+    def fingerprint(self, recipe: TrainSpec) -> str:
         code = self.datasets.sources.of(recipe.script)
         unscripted = None if recipe.script else pack((recipe.model, recipe.features)).hex()
         shared = self.competition.key, self.folds.key, self.competition.settings.seed
         model = type(recipe.model).__name__, parameters_of(recipe), vars(recipe.variant)
         return digest(shared, code, unscripted, model, self.datasets.parents(recipe))
 
-    def is_current(self, recipe: Recipe) -> bool:
+    def is_current(self, recipe: TrainSpec) -> bool:
         folder = self.competition.folder
         if recipe.only_fold is not None or not find_or_restore(folder, recipe.name, self.fingerprint(recipe)):
             return False
@@ -145,7 +145,7 @@ class Trainer:
             return False
         return True
 
-    def size(self, recipe: Recipe) -> Size | None:
+    def size(self, recipe: TrainSpec) -> FoldSize | None:
         """One fold's work, or None when the model cannot be trained here, which it then says."""
         try:
             if find_spec(recipe.model.library) is None and not self.where.scheduler:
@@ -155,7 +155,7 @@ class Trainer:
             rows = int((len(data.y) - held_out) * recipe.variant.row_share)
             table = Table(data, recipe.model.view, [])
             outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
-            size = Size(
+            size = FoldSize(
                 rows=rows,
                 asked=held_out + len(data.asked),
                 columns=table.expected_width,
@@ -172,9 +172,9 @@ class Trainer:
                 size = replace(size, shared_seconds=neighbour_seconds(data))
             recipe.model.check(size)
             if self._scheduler and recipe.model.memory(size) > 2 * self._scheduler.pool.memory:
-                raise Unsuited(f"one fold needs about {recipe.model.memory(size) / 1e9:.0f} GB of memory")
+                raise ModelSkipped(f"one fold needs about {recipe.model.memory(size) / 1e9:.0f} GB of memory")
             return size
-        except Unsuited as reason:
+        except ModelSkipped as reason:
             self.fail(recipe.name, reason)
         except Exception as fault:
             if isinstance(fault, OSError) or not (recipe.features or recipe.drop or recipe.stack_on):
@@ -182,7 +182,7 @@ class Trainer:
             self.fail(recipe.name, fault)
         return None
 
-    def terms(self, recipe: Recipe, size: Size, **terms: Any) -> Terms:
+    def terms(self, recipe: TrainSpec, size: FoldSize, **terms: Any) -> Terms:
         model, key = recipe.model, self.datasets.key(recipe)
         assert self._scheduler
         job = Job(fit_fold, dataset_path(self.competition.folder, key), (), self.threads)
@@ -195,7 +195,7 @@ class Trainer:
         return Terms(job, **terms)
 
     def task(
-        self, recipe: Recipe, then: Callable[[str, Any], None], seconds: float = math.inf, may_give_up: bool = False
+        self, recipe: TrainSpec, then: Callable[[str, Any], None], seconds: float = math.inf, may_give_up: bool = False
     ) -> Task | None:
         """`then` is given the name of the result, and the Outcome or an exception. For the rest, see Terms."""
         if not (size := self.size(recipe)):
@@ -218,7 +218,7 @@ class Trainer:
         return Task(recipe.name, cross_validate(recipe, self.datasets.get(recipe), terms), on_end)
 
     def fail(self, name: str, fault: Exception) -> None:
-        if isinstance(fault, OutOfTime | Unsuited):
+        if isinstance(fault, OutOfTime | ModelSkipped):
             self.skipped[name] = str(fault) or "the budget cut it; its finished folds are kept"
             say(f"{name}: left out, because {self.skipped[name]}.")
             return
@@ -230,7 +230,7 @@ class Trainer:
         elif self._announces:
             say(f"{name}: FAILED: {(str(fault) if ours else shortest_traceback(fault)).strip()}")
 
-    def _identity(self, recipe: Recipe) -> dict[str, Any]:
+    def _identity(self, recipe: TrainSpec) -> dict[str, Any]:
         return {
             "fingerprint": self.fingerprint(recipe),
             "data_key": self.competition.key,
@@ -240,7 +240,7 @@ class Trainer:
             "parents": self.datasets.parents(recipe),
         }
 
-    def _save(self, recipe: Recipe, outcome: Outcome, identity: dict[str, Any], checkpoints: Path) -> str:
+    def _save(self, recipe: TrainSpec, outcome: Outcome, identity: dict[str, Any], checkpoints: Path) -> str:
         if outcome.limits and outcome.limits != recipe.variant.limits:
             recipe = recipe.derived(f"{recipe.name}-cut", replace(recipe.variant, limits=outcome.limits))
             identity = identity | {"fingerprint": self.fingerprint(recipe)}
@@ -265,6 +265,6 @@ def _text_bytes(data: Dataset) -> float:
 
 def score_line(name: str, record: dict[str, Any]) -> str:
     overall, *by_fold = (
-        "-" if score is None else figure(score) for score in (record["cv_score"], *record["fold_scores"])
+        "-" if score is None else format_score(score) for score in (record["cv_score"], *record["fold_scores"])
     )
     return f"{name}: {record['metric']} {overall} (folds {' '.join(by_fold)})"

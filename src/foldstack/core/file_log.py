@@ -1,0 +1,146 @@
+"""Recording which files the competitor's code executes and reads, for fingerprints. Standard library only.
+
+Python's audit hook reports every file that is opened, however its name was built.
+"""
+
+import ast
+import os
+import site
+import sys
+import sysconfig
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+from foldstack.core.fingerprint import GLOB, LISTING, MAX_FILES_HASHED, Files, code_digest, file_name, present_digest
+from foldstack.core.folder import PACKAGE, Folder
+
+# These open files in native code, out of the hook's sight. Code that imports one depends on all of input/.
+NATIVE_READERS = {"pyarrow", "polars", "duckdb", "h5py", "tables", "cv2"}
+SYSTEM_DIRECTORIES = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/run", "/System", "/Library")
+
+
+class FileLog:
+    """The files seen while it was `recording`, each with its digest at that moment."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.files: Files = {}
+        self._written: set[str] = set()
+        self._reads_per_directory: Counter[Path] = Counter()
+
+    def add(self, name: str) -> None:
+        if name not in self.files and name not in self._written:
+            with not_recording():
+                self.files[name] = present_digest(self.folder, name)
+
+    def add_code(self, path: Path, source: bytes) -> None:
+        """`source` is what was executed, whatever the file holds by now."""
+        self.files[file_name(self.folder, path)] = code_digest(source)
+        with suppress(SyntaxError, ValueError):
+            self._add_native_reads(list(ast.walk(ast.parse(source))))
+
+    def opened(self, path: Path, is_writing: bool) -> None:
+        name = file_name(self.folder, path)
+        if is_writing:  # the code's own output, such as a log or a cache, is not one of its inputs
+            self._written.add(name)
+            self.files.pop(name, None)
+        elif name not in self.files:
+            self._reads_per_directory[path.parent] += 1
+            is_one_of_many = self._reads_per_directory[path.parent] > MAX_FILES_HASHED
+            self.add(f"{GLOB}{escape(file_name(self.folder, path.parent))}/*" if is_one_of_many else name)
+
+    def _add_native_reads(self, nodes: list[ast.AST]) -> None:
+        modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+        if NATIVE_READERS.isdisjoint(module.partition(".")[0] for module in modules):
+            return
+        self.add(f"{GLOB}input/**")
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                path = self.folder.root / node.value
+                with suppress(OSError, ValueError):
+                    if path.is_file():
+                        self.add(file_name(self.folder, path))
+
+
+# Not a context variable, because the competitor's code may read from threads of its own.
+_active: list[FileLog | None] = []
+
+
+def active_log() -> FileLog | None:
+    return _active[-1] if _active else None
+
+
+def start_recording(log: FileLog | None) -> None:
+    """For the rest of the process."""
+    _install_hook()
+    _active.append(log)
+
+
+@contextmanager
+def recording(log: FileLog | None) -> Iterator[None]:
+    start_recording(log)
+    try:
+        yield
+    finally:
+        _active.pop()
+
+
+def not_recording() -> Any:
+    """For the library's own reads, when the competitor's code calls into it."""
+    return recording(None)
+
+
+def record_file(path: Path) -> None:
+    if log := active_log():
+        log.add(file_name(log.folder, path))
+
+
+def record_files(files: Files) -> None:
+    """What a cached value was made from also goes into whatever is made from that value."""
+    if log := active_log():
+        log.files = files | log.files
+
+
+@cache
+def _install_hook() -> None:
+    _library_directories()  # which imports, and so must not happen inside the hook
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect") or not (log := active_log()):
+        return
+    if not isinstance(arguments[0], str | os.PathLike) or "importlib" in sys._getframe(1).f_code.co_filename:
+        return
+    path = Path(os.path.abspath(arguments[0]))  # noqa: PTH100 (links are kept: input/ may be one)
+    with not_recording():
+        if not _is_input(log.folder, path):
+            return
+        if event in ("open", "sqlite3.connect"):
+            log.opened(path, is_writing=event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        elif path not in (log.folder.root, log.folder.src, Path.cwd()):  # libraries list these, looking for plugins
+            log.add(LISTING + file_name(log.folder, path))
+
+
+def _is_input(folder: Folder, path: Path) -> bool:
+    """Code counts where it is executed. Libraries, their caches and the system's files do not count at all."""
+    if path.suffix in (".py", ".pyc") or path.name == ":memory:":
+        return False
+    is_inside = path.is_relative_to(folder.root)
+    parts = path.relative_to(folder.root).parts if is_inside else path.parts
+    if any(part.startswith((".", "__pycache__")) or part.endswith((".egg-info", ".dist-info")) for part in parts):
+        return False
+    libraries = [directory for directory in _library_directories() if not folder.root.is_relative_to(directory)]
+    return not any(path.is_relative_to(directory) for directory in libraries)
+
+
+@cache
+def _library_directories() -> list[Path]:
+    python = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return [PACKAGE, *map(Path, python), *map(Path, SYSTEM_DIRECTORIES)]

@@ -1,0 +1,1 @@
+"""The shared cross-validation folds: how they are chosen, made and stored."""

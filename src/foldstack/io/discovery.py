@@ -1,0 +1,151 @@
+"""Which files in input/ are train, test and the sample submission."""
+
+import io
+import os
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from foldstack.core.errors import InputError, suggestion
+from foldstack.core.folder import Folder
+from foldstack.io.sources import Source, damage_refused, is_table, unpack
+
+MAX_NESTED_ZIPS = 3
+# Best first: a file is a candidate only when no file matches an earlier pattern.
+PATTERNS = {
+    "sample": (
+        r"^samples? ?submissions?$",
+        r"(sample|example).*(sub|entry|solution)|submi.*(sample|example|format)",
+        r"submission|submit",
+        r"^(sample|sub|ss)$|benchmark",
+    ),
+    **{
+        role: (rf"^{role}(ing)?$", rf"^{role}(ing)? ?(data|set|data ?set)$", rf"\b{role}(ing)?(set|data)?\b")
+        for role in ("train", "test")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    train: Source
+    test: Source
+    sample: Source | None
+
+
+def has_inputs(folder: Folder) -> bool:
+    """Whether input/ holds anything beyond notes, readable or not: real data must never give way to the demo."""
+    return any(path.suffix.lower() != ".md" for path in files_below(folder.input))
+
+
+def find_inputs(folder: Folder, train: str | None = None, test: str | None = None, sample: str | None = None) -> Inputs:
+    directory = folder.input
+    sources = list_sources(folder)
+    given = {"sample": sample, "train": train, "test": test}
+    found = {role: find_source(folder, name) for role, name in given.items() if name}
+    for role in PATTERNS:
+        if role not in found:
+            taken = {source.stem for source in found.values()}
+            if source := _by_pattern(role, [s for s in sources if s.stem not in taken], directory):
+                found[role] = source
+    for role in ("train", "test"):
+        if role not in found:
+            raise InputError(
+                f"{directory} has no {role} file (tables there: {_listed(sources, directory)}). Add {role}.csv or "
+                f'{role}.parquet, or name the file in competition.toml: {role} = "FILE". Save a spreadsheet as CSV.'
+            )
+    if found["train"] == found["test"]:
+        raise InputError(f"competition.toml gives {found['train'].name} as both train and test. Name two files.")
+    return Inputs(found["train"], found["test"], found.get("sample"))
+
+
+def list_sources(folder: Folder) -> list[Source]:
+    """Every table in input/. An archive's copy of a file that also lies unpacked is left out."""
+    sources = [source for path in files_below(folder.input) for source in _tables_in(Source(path))]
+    namesakes = defaultdict(list)
+    for source in sources:
+        namesakes[source.stem].append(source)
+    return [source for source in sources if not any(_is_packed_copy(source, of) for of in namesakes[source.stem])]
+
+
+def find_source(folder: Folder, name: str) -> Source:
+    """The table that the user means by a path below input/, a file name, or a name without its endings."""
+    directory = folder.input
+    for path in (directory / name, folder.root / name):
+        if path.is_file():
+            return Source(path)
+    sources = list_sources(folder)
+    matches = [source for source in sources if _place(source, directory).lower() == name.lower()]
+    matches = matches or [source for source in sources if source.name.lower() == name.lower()]
+    matches = matches or [source for source in sources if source.stem == Source(Path(name)).stem]
+    if not matches:
+        hint = suggestion(name, [source.name for source in sources])
+        raise InputError(f"{directory} has no table {name!r} (tables there: {_listed(sources, directory)}).{hint}")
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be any of {_listed(matches, directory)}. Give one of these in full.")
+    return matches[0]
+
+
+def _is_packed_copy(source: Source, of: Source) -> bool:
+    """Archives unpack beside themselves, and a zip also into a folder of its name."""
+    beside = source.path.parent
+    unpacked_to = (beside, beside.joinpath(*source.members[-1:]).parent)
+    near = of.path.parent in unpacked_to or of.path.is_relative_to(source.path.with_suffix(""))
+    return near and of.wrappings < source.wrappings
+
+
+def _by_pattern(role: str, sources: list[Source], directory: Path) -> Source | None:
+    for pattern in PATTERNS[role]:
+        matches = [source for source in sources if re.search(pattern, _words(source))]
+        if len(matches) > 1:
+            raise InputError(
+                f"{directory} has several files that could be the {role} file: {_listed(matches, directory)}. "
+                f'Choose one in competition.toml, whose keys are train, test and sample: {role} = "'
+                f'{_place(matches[0], directory)}".'
+            )
+        if matches:
+            return matches[0]
+    return None
+
+
+def _words(source: Source) -> str:
+    """'sampleSubmission_v2.csv' gives 'sample submission v'."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", source.name[: len(source.stem)])
+    return " ".join(re.findall(r"[a-z]+", spaced.lower()))
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "~$", "__MACOSX"))
+
+
+def files_below(directory: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, folders, names in os.walk(directory, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:  # a link that leads in a circle, or to the same place
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _hidden(name))
+        yield from (Path(parent, name) for name in sorted(names) if not _hidden(name))
+
+
+def _tables_in(source: Source) -> Iterator[Source]:
+    if is_table(source.name):
+        yield source
+    elif source.name.lower().endswith(".zip") and len(source.members) < MAX_NESTED_ZIPS:
+        content = io.BytesIO(unpack(source, keep_zip=True)) if source.member else source.path
+        with damage_refused(source), zipfile.ZipFile(content) as archive:
+            members = sorted(name for name in archive.namelist() if not any(map(_hidden, PurePosixPath(name).parts)))
+        for member in members:
+            yield from _tables_in(Source(source.path, (*source.members, member)))
+
+
+def _place(source: Source, directory: Path) -> str:
+    return "/".join([source.path.relative_to(directory).as_posix(), *source.members])
+
+
+def _listed(sources: list[Source], directory: Path) -> str:
+    return ", ".join(_place(source, directory) for source in sources[:12]) or "none"

@@ -1,0 +1,1 @@
+"""MLflow tracking: a copy of what is on disk."""

@@ -1,0 +1,177 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+
+from foldstack.core.errors import InputError
+from foldstack.core.packing import pack, unpack
+from foldstack.metrics.builtin import METRICS, Submits, built_in
+from foldstack.metrics.losses import Loss, training_loss
+from foldstack.metrics.target import Target, Task
+
+LEVELS = (3.0, 4.0, 6.0, 7.0)
+TARGETS = {
+    Task.BINARY: Target(Task.BINARY, ("y",), ("no", "yes")),
+    Task.MULTICLASS: Target(Task.MULTICLASS, ("y",), tuple("abcd")),
+    Task.MULTILABEL: Target(Task.MULTILABEL, ("a", "b", "c"), ("0", "1")),
+    Task.ORDINAL: Target(Task.ORDINAL, ("y",), tuple("3467"), LEVELS),
+    Task.REGRESSION: Target(Task.REGRESSION, ("y",)),
+    Task.MULTITARGET: Target(Task.MULTITARGET, ("a", "b")),
+}
+
+
+def smape(y, p, sample_weight):
+    return 100 * np.average(abs(y - p) / ((abs(y) + abs(p)) / 2), weights=sample_weight)
+
+
+def map_at_3(y, p, sample_weight):
+    guesses = [sorted(range(len(row)), key=lambda label: -row[label])[:3] for row in p]
+    gains = [1 / (top.index(label) + 1) if label in top else 0 for label, top in zip(y, guesses, strict=True)]
+    return np.average(gains, weights=sample_weight)
+
+
+def brier(y, p, sample_weight):
+    if p.ndim == 1:
+        return reference.brier_score_loss(y, p, sample_weight=sample_weight)
+    return sum(brier(y == label, p[:, label], sample_weight) for label in range(p.shape[1]))
+
+
+REFERENCES = {
+    "auc": lambda y, p, **w: reference.roc_auc_score(y, p, multi_class="ovr", **w),
+    "logloss": reference.log_loss,
+    "brier": brier,
+    "accuracy": reference.accuracy_score,
+    "balanced_accuracy": reference.balanced_accuracy_score,
+    "f1": reference.f1_score,
+    "macro_f1": lambda y, p, **w: reference.f1_score(y, p, average="macro", **w),
+    "mcc": reference.matthews_corrcoef,
+    "qwk": lambda y, p, **w: reference.cohen_kappa_score(y, p, weights="quadratic", **w),
+    "map@3": map_at_3,
+    "rmse": reference.root_mean_squared_error,
+    "mse": reference.mean_squared_error,
+    "rmsle": reference.root_mean_squared_log_error,
+    "mae": reference.mean_absolute_error,
+    "medae": reference.median_absolute_error,
+    "r2": reference.r2_score,
+    "mape": reference.mean_absolute_percentage_error,
+    "smape": smape,
+}
+NAMES = [metric.name.replace("@K", "@3") for metric in METRICS]
+CASES = [(name, task) for name in NAMES for task in built_in(name).tasks]
+seeded = settings(max_examples=10, derandomize=True, deadline=None, database=None)
+
+
+def draw(task, seed, rows):
+    """Every class occurs, and the predictions have ties."""
+    random, target = np.random.default_rng(seed), TARGETS[task]
+    shape = (rows, len(target.outputs))
+    if not target.classes:
+        return target, random.lognormal(size=shape), random.lognormal(size=shape)
+    y = random.integers(len(target.classes), size=(rows, len(target.names)))
+    y[: len(target.classes)] = np.arange(len(target.classes))[:, None]
+    if task is Task.ORDINAL:
+        return target, np.array(LEVELS)[y], random.uniform(2, 8, shape)
+    p = random.integers(1, 10, shape) / 10
+    return target, y.astype(float), p / p.sum(axis=1, keepdims=True) if task is Task.MULTICLASS else p
+
+
+def expected(name, task, y, p, weights):
+    labels = built_in(name).submits is Submits.LABELS
+    if task is Task.MULTICLASS:
+        return REFERENCES[name](y[:, 0], p.argmax(axis=1) if labels else p, sample_weight=weights)
+    if labels:
+        p = np.array(LEVELS)[abs(p - LEVELS).argmin(axis=1, keepdims=True)] if task is Task.ORDINAL else 1.0 * (p > 0.5)
+    if (name, task) == ("macro_f1", Task.MULTILABEL):
+        return REFERENCES[name](y, p, sample_weight=weights)
+    return np.mean([REFERENCES[name](*pair, sample_weight=weights) for pair in zip(y.T, p.T, strict=True)])
+
+
+@pytest.mark.parametrize(("name", "task"), CASES)
+@seeded
+@given(seed=st.integers(0, 10**6), rows=st.integers(5, 80), weighted=st.booleans())
+def test_a_metric_agrees_with_its_reference(name, task, seed, rows, weighted):
+    target, y, p = draw(task, seed, rows)
+    weights = np.random.default_rng(seed).uniform(0.1, 3, rows) if weighted else None
+    assert built_in(name).score(target, y, p, weights) == pytest.approx(expected(name, task, y, p, weights))
+
+
+@pytest.mark.parametrize(("name", "task"), CASES)
+@seeded
+@given(seed=st.integers(0, 10**6))
+def test_a_weight_counts_as_repeated_rows(name, task, seed):
+    target, y, p = draw(task, seed, 40)
+    counts, p, metric = np.random.default_rng(seed).integers(0, 4, 40), p.astype(np.float32), built_in(name)
+    repeated = metric.score(target, y.repeat(counts, axis=0), p.repeat(counts, axis=0))
+    assert metric.score(target, y, p, counts.astype(float)) == pytest.approx(repeated)
+
+
+@pytest.mark.parametrize(("name", "task"), CASES)
+def test_right_answers_score_better_and_all_of_it_can_be_saved(name, task):
+    target, y, p = draw(task, 0, 60)
+    metric = unpack(pack(built_in(name)))
+    right = np.eye(4)[y[:, 0].astype(int)] if task is Task.MULTICLASS else y
+    decision = unpack(pack(metric.fit_decision(target, y, right)))
+    assert metric == built_in(name) and decision.describe()
+    assert (metric.score(target, y, right, None, decision) > metric.score(target, y, p)) == metric.greater_is_better
+
+
+def test_auc_skips_what_has_one_outcome():
+    y, p = np.array([[0.0, 0, 1], [1, 0, 1]]), np.array([[0.1, 0.5, 0.5], [0.9, 0.2, 0.2]])
+    assert built_in("auc").score(TARGETS[Task.MULTILABEL], y, p) == 1
+    assert np.isnan(built_in("auc").score(TARGETS[Task.BINARY], y[:, 1:2], p[:, 1:2]))
+
+
+def test_extreme_predictions_score_finitely():
+    one, zero = np.ones((2, 1)), np.zeros((2, 1), np.float32)
+    assert built_in("logloss").score(TARGETS[Task.BINARY], one, zero) == pytest.approx(-np.log(1e-15))
+    assert built_in("rmsle").score(TARGETS[Task.REGRESSION], one, -5 * one) == pytest.approx(np.log(2))
+    assert built_in("smape").score(TARGETS[Task.REGRESSION], 0 * one, zero) == 0
+    assert built_in("r2").score(TARGETS[Task.REGRESSION], one, zero) == 0
+
+
+def test_the_top_classes_are_those_that_map_scores():
+    target, y, p = draw(Task.MULTICLASS, 1, 200)
+    top = built_in("map@3").fit_decision(target, y, p).apply(p)
+    assert ((top == y) / [1, 2, 3]).sum(axis=1).mean() == pytest.approx(built_in("map@3").score(target, y, p))
+    assert built_in("map@10").fit_decision(target, y, p).apply(p).shape == (200, 4)
+
+
+@pytest.mark.parametrize(("loss", "name"), [(Loss.LOG, "logloss"), (Loss.SQUARED, "mse"), (Loss.ABSOLUTE, "mae")])
+def test_a_training_loss_is_its_metric(loss, name):
+    for task in built_in(name).tasks:
+        _, y, p = draw(task, 2, 30)
+        assert training_loss(loss, y, p, None) == pytest.approx(expected(name, task, y, p, None))
+
+
+@pytest.mark.parametrize("name", ["rmse", "rmsle", "mape"])
+@seeded
+@given(value=st.floats(-1e12, 1e12))
+def test_a_transform_is_undone(name, value):
+    transform = built_in(name).transform
+    undone = transform.inverse(transform.forward(np.array([value])))
+    assert undone == pytest.approx([max(value, 0) if name == "rmsle" else value])
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [("AUC", "auc"), ("roc_auc_score", "auc"), ("Log Loss", "logloss"), ("F1-macro", "macro_f1"), ("R^2", "r2")]
+    + [("MAP@5", "map@5"), (" rmse ", "rmse")]
+    + [(alias, metric.name) for metric in METRICS for alias in metric.aliases],
+)
+def test_other_spellings(spelling, name):
+    assert built_in(spelling).name == name
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("acuracy", "Did you mean 'accuracy'"), ("map@0", "map@3"), ("map@K", "map@3"), ("auc@3", "auc"), ("", "one of")],
+)
+def test_a_wrong_name_is_refused_with_advice(name, advice):
+    with pytest.raises(InputError, match=advice):
+        built_in(name)
+
+
+def test_f1_on_many_classes_points_to_macro_f1():
+    with pytest.raises(InputError, match="Did you mean 'macro_f1'"):
+        built_in("f1").require(Task.MULTICLASS)
