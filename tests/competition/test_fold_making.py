@@ -51,19 +51,19 @@ def test_the_split_mirrors_the_test_set(contest, columns, kind, column):
 
 def test_time_folds_and_their_inner_splits_never_see_the_future(contest):
     folds = folds_of(contest, rows().assign(date=DAYS))
-    assert 0.3 < (~folds.scored).mean() < 0.5 and folds.advisers(2) == [0, 1]
+    assert 0.3 < (~folds.scored).mean() < 0.5 and folds.other_folds(2) == [0, 1]
     for fold in range(folds.count):
         train, valid = folds.split(fold)
         assert DAYS[train].max() < DAYS[valid].min() and len(train) == valid[0]
-        parts = folds.inner(train, 4, 0)
+        parts = folds.inner_split(train, 4, 0)
         assert set(parts) == {0, 1, 2, 3} and (np.diff(parts) >= 0).all()
 
 
 def test_fewer_groups_than_folds_lower_the_count(contest):
     folds = folds_of(contest, rows().assign(code=np.repeat(list("ABCDE"), 100)))
-    assert folds.count == 4 and folds.advisers(1) == [0, 2, 3]
+    assert folds.count == 4 and folds.other_folds(1) == [0, 2, 3]
     train, _ = folds.split(0)
-    assert pd.Series(folds.inner(train, 5, 0)).groupby(train // 100).nunique().tolist() == [1, 1, 1]
+    assert pd.Series(folds.inner_split(train, 5, 0)).groupby(train // 100).nunique().tolist() == [1, 1, 1]
 
 
 def test_a_named_group_may_be_one_that_only_train_has(contest):

@@ -63,7 +63,7 @@ class Dataset:
             return np.arange(len(self.y)), np.arange(0)
         train, valid = self.folds.split(cut.fold)
         if cut.pilot:
-            blocks = self.folds.inner(train, 5, self.seed)
+            blocks = self.folds.inner_split(train, 5, self.seed)
             last = blocks == blocks.max()
             return (train, train) if last.all() else (train[~last], train[last])
         held = [cut.fold, *cut.others]
@@ -80,7 +80,7 @@ class Dataset:
         """An inner split of training rows that respects the folds' groups and order."""
         own = rows < self.train_count
         blocks = np.zeros(len(rows), int) if self.folds.times is not None else np.arange(len(rows)) % count
-        blocks[own] = self.folds.inner(rows[own], count, self.seed)
+        blocks[own] = self.folds.inner_split(rows[own], count, self.seed)
         return blocks
 
     def asking_about(self, frame: pd.DataFrame, key: str) -> "Dataset":

@@ -26,7 +26,7 @@ def own_fold_file(competition: Competition) -> Path:
     )
 
 
-def adopt(competition: Competition, labels: np.ndarray, reason: str) -> Folds:
+def custom_folds(competition: Competition, labels: np.ndarray, reason: str) -> Folds:
     """The competitor's own folds. They count as time-ordered or grouped when they keep to such a column."""
     called_for, column, _ = choose_split(competition, SplitKind.AUTO, int(labels.max()) + 1)
     candidates = [(called_for, column)] if column else []

@@ -19,9 +19,9 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest, locked, read_record, replacing, stamp, write_record
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import FIRST_STAGE, read_script, stage_script
-from foldstack.folds.custom import adopt, own_fold_file, read_labels
+from foldstack.folds.custom import custom_folds, own_fold_file, read_labels
 from foldstack.folds.folds import Folds, Split, SplitKind
-from foldstack.folds.strategy import deal_folds, split_column, with_structure
+from foldstack.folds.strategy import compute_folds, split_column, with_structure
 
 RUN_FIRST_STAGE = "Run `foldstack run` or src/01_folds.py to make them anew"
 
@@ -51,9 +51,9 @@ def first_stage(competition: Competition, split: Split | None = None) -> Folds:
 def wanted_folds(competition: Competition, split: Split) -> Folds:
     """Dealt, or read from the file that the settings name. Nothing is written."""
     if isinstance(count := competition.settings.folds, int):
-        return deal_folds(competition, split, count)
+        return compute_folds(competition, split, count)
     path = own_fold_file(competition)
-    return adopt(competition, read_labels(competition, path), f"they come from {path.name}")
+    return custom_folds(competition, read_labels(competition, path), f"they come from {path.name}")
 
 
 def _lock(folder: Folder) -> AbstractContextManager[None]:
@@ -126,7 +126,7 @@ def _parsed(competition: Competition, record: dict[str, Any] | None) -> Folds:
     path = competition.folder.folds
     if record is None:
         reason = "oof/folds.csv is your own (delete it to have them made)"
-        return adopt(competition, read_labels(competition, path), reason)
+        return custom_folds(competition, read_labels(competition, path), reason)
     try:
         labels = read_labels(competition, path)
     except InputError:

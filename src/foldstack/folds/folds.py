@@ -57,11 +57,11 @@ class Folds:
         trains = self.labels < fold if self.kind == SplitKind.TIME else self.labels != fold
         return np.flatnonzero(trains), np.flatnonzero(self.labels == fold)
 
-    def advisers(self, fold: int) -> list[int]:
+    def other_folds(self, fold: int) -> list[int]:
         """The folds whose scores may inform a choice that is then judged on this one."""
         return [other for other in range(fold if self.kind == SplitKind.TIME else self.count) if other != fold]
 
-    def inner(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+    def inner_split(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """A part from 0 to count - 1 for each of these rows. Fewer groups or times than that give fewer parts."""
         if self.times is not None:
             parts = time_blocks(self.times[rows], count, first_share=1 / count)

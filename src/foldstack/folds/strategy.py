@@ -14,7 +14,7 @@ from foldstack.folds.splitters import deal_groups, deal_rows, strata_of, time_bl
 FIRST_BLOCK_SHARE = 0.4  # trains the first time fold; with less, its score says little about a model of all the rows
 
 
-def deal_folds(competition: Competition, split: Split, count: int) -> Folds:
+def compute_folds(competition: Competition, split: Split, count: int) -> Folds:
     seed = competition.settings.seed
     kind, column, reason = choose_split(competition, split.kind, count)
     folds = with_structure(competition, np.empty(0), kind, column, reason)

@@ -42,7 +42,7 @@ def check_columns(competition: Competition, folds: Folds, deadline: float | None
 
     task = competition.target.task
     measure, strong, certain = ("AUC", 0.75, 0.98) if task in YES_OR_NO else ("R²", 0.3, 0.95)
-    half = folds.inner(rows, 2, 0) == 1  # keeps groups and times apart, as the folds do
+    half = folds.inner_split(rows, 2, 0) == 1  # keeps groups and times apart, as the folds do
     strength_of = _strength_measure(task, competition.y[rows], half)
     strengths, suspects = {ROW_ORDER: strength_of(bins(rows * 1.0))}, {}
     if strengths[ROW_ORDER] >= strong:

@@ -32,7 +32,7 @@ class Choice:
 
 def cross_fit(folds: Folds, fit: Callable[[list[int]], T]) -> list[tuple[np.ndarray, T]]:
     """Each fold's rows, with what `fit` made of that fold's advisers."""
-    return [(np.flatnonzero(folds.labels == k), fit(folds.advisers(k))) for k in range(folds.count)]
+    return [(np.flatnonzero(folds.labels == k), fit(folds.other_folds(k))) for k in range(folds.count)]
 
 
 def merged(folds: Folds) -> Folds:
@@ -70,7 +70,7 @@ class Stacker:
         if not advisers:
             return Choice(Settings(Family.MEAN), Median(np.ones(len(self._oof))), [])
         search = Search(
-            {k: self._samples[k] for k in advisers}, self._folds.advisers, self._allowance.space, self._unseen
+            {k: self._samples[k] for k in advisers}, self._folds.other_folds, self._allowance.space, self._unseen
         )
         settings = search.choose(self._allowance.trials(), self._competition.settings.seed)
         return Choice(settings, search.fit(settings, [self._whole[k] for k in advisers], exact=True), search.trials)

@@ -50,7 +50,7 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
     """None when `carry_on` said no, or it gave up."""
     folds = list(range(data.folds.count)) if recipe.only_fold is None else [recipe.only_fold]
     cuts = [FoldSpec(fold) for fold in folds]
-    advisers = {cut: [FoldSpec(other) for other in data.folds.advisers(cut.fold) if other in folds] for cut in cuts}
+    advisers = {cut: [FoldSpec(other) for other in data.folds.other_folds(cut.fold) if other in folds] for cut in cuts}
     if recipe.model.learns_in_steps:
         advisers = {cut: others or [FoldSpec(cut.fold, pilot=True)] for cut, others in advisers.items()}
     first_round = cuts + [other for others in advisers.values() for other in others if other.pilot]
