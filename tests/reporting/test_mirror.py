@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 from saved_records import CREATED, save_model, save_submission, trials
 
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.core.files import write_record
 from foldstack.core.folder import Folder
 from foldstack.tracking.state import is_behind
@@ -21,17 +21,17 @@ pytestmark = pytest.mark.usefixtures("mlflow_on")
 
 PUBLISH = """
 import sys, pathlib
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.core.folder import Folder
-with Publisher(Folder(pathlib.Path(sys.argv[1]))) as publisher:
-    publisher.update()
-    print(publisher._mirror._process.pid, flush=True)
+with Reporter(Folder(pathlib.Path(sys.argv[1]))) as reporter:
+    reporter.log_results()
+    print(reporter._mirror._process.pid, flush=True)
     sys.stdin.read()
 """
 
 
 def publish(folder):
-    with Publisher(folder):
+    with Reporter(folder):
         pass
 
 
@@ -64,7 +64,7 @@ def original(tmp_path_factory):
     (folder.oof / "broken/run.json").write_text("{")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        with Publisher(folder, always=True):
+        with Reporter(folder, always=True):
             pass
     return folder
 
@@ -158,8 +158,8 @@ def test_a_server_that_is_down_costs_one_line(folder, monkeypatch, capfd):
 
 def test_a_deadline_leaves_the_rest_to_the_next_command(folder, capsys):
     save_model(folder, "lgbm", 0.8)
-    with Publisher(folder) as publisher:
-        publisher.finish(None, None, deadline=time.monotonic(), report=False)
+    with Reporter(folder) as reporter:
+        reporter.finish(None, None, deadline=time.monotonic(), report=False)
     assert capsys.readouterr().out.count("no time was left") == 1 and is_behind(folder)
 
 

@@ -11,8 +11,8 @@ import pytest
 from helpers import rows, split
 
 from foldstack import load_competition, save_predictions, stack
-from foldstack.commands.publishing import Publisher
 from foldstack.commands.report import report
+from foldstack.commands.reporting import Reporter
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.report.report import write_report
@@ -98,8 +98,8 @@ def test_its_failure_is_one_line_and_keeps_the_submission(contest, capsys):
     competition.folder.report.unlink()
     competition.folder.report.mkdir()
     capsys.readouterr()
-    with Publisher(competition.folder) as publisher:
-        publisher.finish(competition, ensure_folds(competition))
+    with Reporter(competition.folder) as reporter:
+        reporter.finish(competition, ensure_folds(competition))
     (line,) = capsys.readouterr().out.splitlines()
     assert line.startswith("The report was not written") and competition.folder.submission.exists()
 

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.competition.competition import Competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
@@ -41,7 +41,7 @@ class Budget:
     def for_other_scripts(self) -> float:
         return FOR_OTHER_SCRIPTS * (self.end - time.monotonic())
 
-    def spend(self, trainer: Trainer, publisher: Publisher, portfolio: Portfolio, recipes: list[TrainSpec]) -> None:
+    def spend(self, trainer: Trainer, reporter: Reporter, portfolio: Portfolio, recipes: list[TrainSpec]) -> None:
         """A budget that was already spent here goes only to scripts that are new or changed."""
         competition, plan = trainer.competition, read_plan(trainer.competition.folder)
         current = {result.name for result in current_results(competition, trainer.folds) if not result.stale}
@@ -57,7 +57,7 @@ class Budget:
         def plan_until(end: float) -> None:
             if recipes:
                 if self.seconds >= AFFORDS_MLFLOW:
-                    publisher.warm_up()
+                    reporter.start_tracking()
                 saved = current_results(competition, trainer.folds)
                 planner = Planner(trainer, saved, lambda models: end - _reserve(competition, models))
                 planner.spend(recipes, follow_up=not is_rerun)

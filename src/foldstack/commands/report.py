@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from foldstack.commands.publishing import Publisher, folder_to_show
+from foldstack.commands.reporting import Reporter, folder_to_show
 from foldstack.competition.loading import load_competition
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
@@ -12,6 +12,6 @@ from foldstack.report.report import write_report
 def report(folder: str | Path | Folder | None = None) -> None:
     folder = folder_to_show(folder)
     competition = load_competition(folder)
-    with Publisher(folder) as publisher:
-        publisher.update()
+    with Reporter(folder) as reporter:
+        reporter.log_results()
         write_report(competition, ensure_folds(competition), always=True)

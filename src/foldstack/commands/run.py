@@ -7,7 +7,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from foldstack.commands.budget import Budget
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.commands.stack import last_stage
 from foldstack.competition.demo import demo_folder
 from foldstack.competition.loading import load_competition
@@ -48,18 +48,18 @@ def run(
     say(competition.describe())
     folds = first_stage(competition)
 
-    with Publisher(home) as publisher, Trainer(competition, folds, where, publisher.update) as trainer:
+    with Reporter(home) as reporter, Trainer(competition, folds, where, reporter.log_results) as trainer:
         recipes = portfolio.recipes(trainer)
         discard_prior(home)
         current_results(competition, folds)  # which frees the names of superseded variants
         restore_variants(competition, folds)
         with threadpool_limits(1):  # the cores belong to the workers
             if clock:
-                clock.spend(trainer, publisher, portfolio, recipes)
+                clock.spend(trainer, reporter, portfolio, recipes)
             else:
                 recipes = planned_recipes(home, recipes) if repeat else recipes
                 if not all(map(trainer.is_current, recipes)):
-                    publisher.warm_up()
+                    reporter.start_tracking()
                 trainer.train_all(recipes)
                 portfolio.run_others(trainer, None)
         trainer.close()
@@ -73,7 +73,7 @@ def run(
         record = last_stage(competition, folds, stack_by, read_plan(home)["stack_cuts"] if repeat else ())
         if clock:
             clock.note_as_spent(trainer, recipes, results, record["cut"])
-        publisher.finish(competition, folds, publish_by)
+        reporter.finish(competition, folds, publish_by)
         tidy(home, results)
     return _summary(trainer)
 

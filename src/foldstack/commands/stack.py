@@ -11,7 +11,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from foldstack import __version__
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.competition.competition import Competition
 from foldstack.competition.loading import load_competition
 from foldstack.competition.submission import csv_bytes
@@ -65,11 +65,11 @@ def stack(
     request = Request(space, trials, postprocess)
     competition = load_competition(folder)
     folds = ensure_folds(competition)
-    with Publisher(competition.folder) as publisher:
-        publisher.warm_up()
+    with Reporter(competition.folder) as reporter:
+        reporter.start_tracking()
         with locked(competition.folder.oof / ".stack.lock"):
             record = _submit(competition, folds, current_results(competition, folds), request)
-        publisher.finish(competition, folds)
+        reporter.finish(competition, folds)
     return record
 
 

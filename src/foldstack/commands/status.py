@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from foldstack.commands.publishing import folder_to_show
+from foldstack.commands.reporting import folder_to_show
 from foldstack.competition.stamps import known_keys
 from foldstack.core.console import say, table
 from foldstack.core.errors import InputError

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from foldstack.commands.options import script_options
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.folder import Folder
@@ -69,12 +69,12 @@ def train(
     competition = load_competition(folder, **options)
     release_own_modules(competition.folder)
     folds = ensure_folds(competition)
-    with Publisher(competition.folder) as publisher, Trainer(competition, folds, where, publisher.update) as trainer:
+    with Reporter(competition.folder) as reporter, Trainer(competition, folds, where, reporter.log_results) as trainer:
         if trainer.is_current(recipe):
             say(f"{score_line(recipe.name, trainer.records[recipe.name])}, unchanged since it was trained")
         else:
             if only_fold is None:
-                publisher.warm_up()
+                reporter.start_tracking()
             trainer.train_all([recipe], announce_failures=False)
             trainer.close()
             tidy(competition.folder, current_results(competition, folds))

@@ -12,7 +12,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from foldstack.commands.publishing import Publisher
+from foldstack.commands.reporting import Reporter
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
@@ -63,7 +63,7 @@ def tune(
     competition = load_competition(home, **settings)
     folds, metric = ensure_folds(competition), competition.metric
 
-    with Publisher(home) as publisher, Trainer(competition, folds, where) as trainer, threadpool_limits(1):
+    with Reporter(home) as reporter, Trainer(competition, folds, where) as trainer, threadpool_limits(1):
         key = digest(trainer.fingerprint(recipe), metric.key, repr(probe.distributions), example)
         path = home.studies / f"{recipe.name}-{key}.json"
         with _own_turn(path.with_name(f".{path.stem}.lock"), deadline) as is_ours:
@@ -77,11 +77,11 @@ def tune(
             about["effort"] = search_effort(recipe.model, size, set(example), core_seconds)
             study = Study(path, space, competition.settings.seed, about)
             _announce(recipe, study, list(example))
-            publisher.warm_up()
+            reporter.start_tracking()
             Tuner(trainer, recipe, size, study).run(queue, trials or (math.inf if budget else TRIALS), deadline)
             trainer.close()
             script = _conclude(home, recipe, study)
-        publisher.finish(competition, folds, None if budget is None else deadline + 1, report=False)
+        reporter.finish(competition, folds, None if budget is None else deadline + 1, report=False)
     return study.record() | {"script": script}
 
 

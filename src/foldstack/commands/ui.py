@@ -5,7 +5,7 @@ import socket
 import sys
 from pathlib import Path
 
-from foldstack.commands.publishing import Publisher, folder_to_show
+from foldstack.commands.reporting import Reporter, folder_to_show
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
@@ -34,8 +34,8 @@ def ui(folder: str | Path | Folder | None = None, port: int = 5000) -> None:
     folder = folder_to_show(folder)
     if not mlflow_is_installed():
         raise InputError("MLflow is not installed. Run `pip install mlflow`, or read submissions/report.html.")
-    with Publisher(folder, always=True) as publisher:
-        publisher.update()
+    with Reporter(folder, always=True) as reporter:
+        reporter.log_results()
 
     uri = own_tracking_uri()
     if uri and is_on_server(uri):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from foldstack.folds.folds import Folds
 
 
-class Publisher:
+class Reporter:
     """Leaving the block without `finish` still waits for MLflow, unless an exception is on its way."""
 
     def __init__(self, folder: Folder, always: bool = False) -> None:
@@ -38,7 +38,7 @@ class Publisher:
             if self._mirror:
                 self._mirror.stop()
 
-    def warm_up(self) -> None:
+    def start_tracking(self) -> None:
         """Call once it is certain that results will come: MLflow then starts up while models train."""
         if self._wanted and not self._mirror:
             try:
@@ -47,10 +47,10 @@ class Publisher:
                 self._wanted = False
                 _say_behind(str(fault))
 
-    def update(self) -> None:
+    def log_results(self) -> None:
         """There may be new results on disk. Never blocks."""
         if self._wanted and not self._mirror and is_behind(self._folder):
-            self.warm_up()
+            self.start_tracking()
         if self._mirror:
             self._mirror.request()
 
@@ -58,7 +58,7 @@ class Publisher:
         self, competition: "Competition", folds: "Folds", deadline: float | None = None, report: bool = True
     ) -> None:
         """`deadline` is a time.monotonic(). What does not fit is left to the next command."""
-        self.update()
+        self.log_results()
         if report:
             try:
                 from foldstack.report.report import write_report
@@ -69,7 +69,7 @@ class Publisher:
         self._drain(deadline)
 
     def _drain(self, deadline: float | None) -> None:
-        self.update()
+        self.log_results()
         self._wanted = False
         if self._mirror:
             if is_behind(self._folder) and (reason := self._mirror.drain(deadline)):
