@@ -63,7 +63,7 @@ def measure(line: list[str], watch_memory: bool = False, directory: Path | None 
 def hidden_answers(folder: Path, hidden: Path) -> np.ndarray:
     """The true targets, in test's order."""
     competition, sheet = load_competition(folder), RawTable.read(hidden)
-    order = positions(competition.test_ids, competition.naming.ids(sheet))
+    order = positions(competition.test_ids, competition.id_spec.ids(sheet))
     return encode_target(sheet, competition.target, competition.metric)[order]
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldstack.core.errors import InputError
-from foldstack.io.column_types import Kind
+from foldstack.io.column_types import ColumnType
 from foldstack.io.schema import infer_and_convert, to_numbers
 
 NAN = float("nan")
@@ -132,7 +132,7 @@ def test_a_column_that_train_leaves_blank_takes_its_kind_from_test():
 def test_a_stored_schema_reads_one_new_row():
     train = cells(day=["13/01/2024", "02/01/2024"], size=["1,5", "2"], code=["007", "7"], city=["Bonn", "Ulm"])
     schema = pickle.loads(pickle.dumps(infer_and_convert([("train.csv", train)], train.columns)[0]))
-    assert list(schema.kinds.values()) == [Kind.DATE, Kind.NUMBER, Kind.STRING, Kind.STRING]
+    assert list(schema.types.values()) == [ColumnType.DATE, ColumnType.NUMBER, ColumnType.STRING, ColumnType.STRING]
     row = schema.convert(cells(CITY=["BONN"], day=["03/04/2024"], size=["1,250"], code=["7"]), "new.csv")
     assert row.iloc[0].tolist() == [pd.Timestamp("2024-04-03"), 1.25, "7", "Bonn"]
     blank = schema.convert(cells(**dict.fromkeys(train, [""])), "new.csv")

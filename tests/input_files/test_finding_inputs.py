@@ -11,7 +11,7 @@ from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.io import sources
 from foldstack.io.discovery import find_inputs, find_source, has_inputs
-from foldstack.io.tables import read_table
+from foldstack.io.raw_table import read_table
 
 TABLE = b"id,x\n1,2\n"
 

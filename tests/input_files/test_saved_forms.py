@@ -8,13 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldstack.core.errors import InputError
-from foldstack.io import tables
-from foldstack.io.cells import as_text
-from foldstack.io.column_types import Kind
-from foldstack.io.names import match_columns
+from foldstack.io import raw_table
+from foldstack.io.column_types import ColumnType
+from foldstack.io.raw_table import read_table
 from foldstack.io.schema import infer_and_convert
 from foldstack.io.sources import Source
-from foldstack.io.tables import read_table
+from foldstack.io.text import as_text, match_columns
 
 CLEAN = "id,city,x\n1,Zürich,0.5\n2,São Paulo,\n3,None,7\n"
 CELLS = {"id": ["1", "2", "3"], "city": ["Zürich", "São Paulo", "None"], "x": ["0.5", "", "7"]}
@@ -94,7 +93,7 @@ def test_broken_files_are_refused_by_name_and_place(tmp_path, content, message):
 
 
 def test_too_many_columns(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_COLUMNS", 2)
+    monkeypatch.setattr(raw_table, "MAX_COLUMNS", 2)
     with pytest.raises(InputError, match="3 columns; the limit is 2"):
         read(tmp_path, CLEAN)
 
@@ -125,7 +124,7 @@ def test_parquet_gives_the_values_of_the_csv(tmp_path):
     files = {"test.parquet": read_table(Source(tmp_path / "test.parquet")), "train.csv": read(tmp_path, table.to_csv())}
     schema, (stored, written) = infer_and_convert(list(files.items()), ["id", *table])
     pd.testing.assert_frame_equal(stored, written)
-    assert (schema.kinds["day"], schema.kinds["code"]) == (Kind.DATE, Kind.STRING)
+    assert (schema.types["day"], schema.types["code"]) == (ColumnType.DATE, ColumnType.STRING)
 
 
 def test_typed_ids_are_spelled_as_in_a_csv():

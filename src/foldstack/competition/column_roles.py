@@ -9,9 +9,8 @@ from foldstack.competition.ids import is_unique
 from foldstack.competition.sample import answer_columns, target_names
 from foldstack.competition.settings import Settings
 from foldstack.core.errors import InputError, listed
-from foldstack.io.cells import as_text
-from foldstack.io.names import loose, words_of
-from foldstack.io.raw_table import GAP_WORDS, NUMERAL, RawTable, flags
+from foldstack.io.raw_table import GAP_WORDS, NUMERAL, RawTable, to_mask
+from foldstack.io.text import as_text, loose, words_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Roles:
 def assign_roles(train: RawTable, test: RawTable, sample: RawTable | None, settings: Settings) -> Roles:
     blanked = blanked_columns(train, test, sample)
     test = test.without(blanked)
-    targets = [train.need(name, "target") for name in settings.target]
+    targets = [train.require(name, "target") for name in settings.target]
     identity = identify(train, test, sample, settings.id, targets)
     answers = answer_columns(sample, test, identity) if sample else []
 
@@ -78,8 +77,8 @@ def _numbers_the_rows(train: RawTable, name: str, is_id: bool) -> bool:
         return False
     first_cells = as_text(train.frame[name].iloc[:PROBE_ROWS])
     if is_id:
-        return bool(flags(first_cells.str.fullmatch(NUMERAL)).all())
-    return bool(flags(first_cells.str.isdigit()).all()) and is_unique(train.text(name))
+        return bool(to_mask(first_cells.str.fullmatch(NUMERAL)).all())
+    return bool(to_mask(first_cells.str.isdigit()).all()) and is_unique(train.text(name))
 
 
 def check_none_missing(train: RawTable, test: RawTable, lacking: list[str], ids: tuple[str, ...]) -> None:

@@ -1,12 +1,15 @@
 """The one place that knows the id, targets, task, classes, metric and submission shape."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from foldstack.competition.ids import IdSpec
-from foldstack.competition.sample import Sample
+from foldstack.competition.sample import SampleSubmission
 from foldstack.competition.settings import Settings
 from foldstack.core.errors import listed
 from foldstack.core.folder import Folder
@@ -23,7 +26,7 @@ class Competition:
     metric: Metric
     target: Target
     id_column: str
-    naming: IdSpec
+    id_spec: IdSpec
     train_ids: pd.Index
     test_ids: pd.Index
     schema: Schema
@@ -35,21 +38,21 @@ class Competition:
     extra_y: np.ndarray | None
     group: pd.Series | None  # the columns that the settings name for the folds; test need not have them
     time: pd.Series | None
-    sample: Sample
+    sample: SampleSubmission
     notes: tuple[str, ...]  # on what was left out
     key: str  # changes with the content, and decides whether saved results are current
     stamp: str  # changes whenever a file or a setting may have
 
-    def naming_in(self, sheet: RawTable) -> IdSpec | None:
+    def id_spec_in(self, sheet: RawTable) -> IdSpec | None:
         """How a file of folds or predictions names its rows, or None when it does not."""
         if name := sheet.find(self.id_column) or sheet.find("id"):
             return IdSpec((name,))
-        return self.naming if set(self.naming.columns) <= set(sheet.columns) else None
+        return self.id_spec if set(self.id_spec.columns) <= set(sheet.columns) else None
 
     def describe(self) -> str:
         extra = "" if self.extra is None else f", {len(self.extra):,} extra"
         columns = "1 column" if self.train.shape[1] == 1 else f"{self.train.shape[1]} columns"
-        made = self.naming.describe()
+        made = self.id_spec.describe()
         chosen = "" if self.settings.metric else " (from the files; --metric changes it)"
         weighted = "" if self.weights is None else f", weighted by {self.settings.weight!r}"
         return "\n".join(
@@ -78,3 +81,18 @@ class Competition:
         if self.metric.submits == Submits.LABELS:
             return "labels"
         return "probabilities" if self.target.is_classification else "values"
+
+
+def values_digest(part: pd.DataFrame | pd.Series | np.ndarray | None) -> object:
+    """A digest of the values, so that saving the same data in another form keeps every result."""
+    if part is None:
+        return None
+    if isinstance(part, pd.DataFrame):
+        return [(name, values_digest(part[name])) for name in part.columns]
+    if isinstance(part.dtype, np.dtype):
+        return hashlib.sha256(np.ascontiguousarray(part).view(np.uint8).data).hexdigest()
+    cells = pa.table({"cells": part})["cells"].cast(pa.large_string()).fill_null("").combine_chunks()
+    lengths = np.asarray(pc.binary_length(cells))
+    start = int(np.frombuffer(cells.buffers()[1], np.int64)[cells.offset])
+    letters = (cells.buffers()[2] or b"")[start : start + int(lengths.sum())]
+    return values_digest(lengths), hashlib.sha256(letters).hexdigest()

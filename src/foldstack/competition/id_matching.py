@@ -10,8 +10,8 @@ import pandas as pd
 
 from foldstack.competition.ids import IdSpec, checked_ids, exact_positions, is_unique, iso_days, positions
 from foldstack.core.errors import InputError
-from foldstack.io.names import loose, words_of
-from foldstack.io.raw_table import RawTable, flags, numbered
+from foldstack.io.raw_table import RawTable, row_numbers, to_mask
+from foldstack.io.text import loose, words_of
 
 SEPARATORS = ("_", "-", "|", " ", ":", "/", ".", "#", "__")
 MOST_JOINED = 6
@@ -21,7 +21,7 @@ ID_WORDS = {"id", "index", "idx", "key", "row"}
 @dataclass(frozen=True)
 class Identity:
     column: str  # its name in saved files
-    naming: IdSpec
+    id_spec: IdSpec
     train_ids: pd.Series
     test_ids: pd.Series
     sample_rows: np.ndarray  # the test row behind each of the sample's
@@ -35,33 +35,33 @@ def identify(
     """`given` and `targets` are what the settings name."""
     keys = [] if sample is None else _key_columns(sample, test, given, targets)
     if sample is None or not keys:
-        name = (test.find(given) or train.need(given, "id")) if given else _likely_id(test, train)
-        naming, rows = IdSpec((name,) if name else ()), np.arange(len(test))
+        name = (test.find(given) or train.require(given, "id")) if given else _likely_id(test, train)
+        id_spec, rows = IdSpec((name,) if name else ()), np.arange(len(test))
         if sample is not None and len(sample) != len(test):
             raise InputError(
                 f"{sample.name} has no id column, and its {len(sample)} rows do not pair with the {len(test)} of "
                 f"{test.name}. Check that both files are whole, and from one competition."
             )
     else:
-        naming, rows = _match(test, sample, keys, given)
+        id_spec, rows = _match(test, sample, keys, given)
         in_train = train.find(keys[0]) if len(keys) == 1 else None
-        name = naming.columns[0] if len(naming.columns) == 1 else in_train
-    test_ids = checked_ids(naming, test)
+        name = id_spec.columns[0] if len(id_spec.columns) == 1 else in_train
+    test_ids = checked_ids(id_spec, test)
 
-    own, train_ids = _train_ids(train, test, naming, name)
+    own, train_ids = _train_ids(train, test, id_spec, name)
     column = name or (keys[0] if len(keys) == 1 else "id")
-    return Identity(column, naming, train_ids, test_ids, rows, tuple(keys), own)
+    return Identity(column, id_spec, train_ids, test_ids, rows, tuple(keys), own)
 
 
-def _train_ids(train: RawTable, test: RawTable, naming: IdSpec, name: str | None) -> tuple[tuple[str, ...], pd.Series]:
+def _train_ids(train: RawTable, test: RawTable, id_spec: IdSpec, name: str | None) -> tuple[tuple[str, ...], pd.Series]:
     """The columns that are only the id, and train's ids. `name` is the id column, if there is a single one."""
     own = (name,) if name else ()
     if name in train.columns:
         return own, checked_ids(IdSpec(own), train)
     if name and (other := _likely_id(train)) and other not in test.columns:  # train_id beside test_id
         return (name, other), checked_ids(IdSpec((other,)), train)
-    ids = naming.ids(train)
-    return own, ids if is_unique(ids) else numbered(len(train))  # train may repeat what names one row of test
+    ids = id_spec.ids(train)
+    return own, ids if is_unique(ids) else row_numbers(len(train))  # train may repeat what names one row of test
 
 
 def _key_columns(sample: RawTable, test: RawTable, given_id: str | None, targets: Sequence[str]) -> list[str]:
@@ -99,18 +99,18 @@ def _match(test: RawTable, sample: RawTable, keys: list[str], given: str | None)
         return _match_columns(test, sample, keys)
     asked = checked_ids(IdSpec((keys[0],)), sample)
     if given and sample.find(given) is None:
-        test.need(given, "id")
+        test.require(given, "id")
     if name := (given and test.find(given)) or test.find(keys[0]):
-        naming = IdSpec((name,))
-        return naming, _all_found(positions(asked, checked_ids(naming, test)), asked, sample, test)
+        id_spec = IdSpec((name,))
+        return id_spec, _all_found(positions(asked, checked_ids(id_spec, test)), asked, sample, test)
 
     matches = []
-    for naming in _guesses(test, asked):
-        ids = naming.ids(test)
+    for id_spec in _guesses(test, asked):
+        ids = id_spec.ids(test)
         if (rows := exact_positions(asked, ids)).min() >= 0 and is_unique(ids):
             if (np.diff(rows) > 0).all():
-                return naming, rows
-            matches.append((naming, rows))
+                return id_spec, rows
+            matches.append((id_spec, rows))
     if not matches:
         raise InputError(
             f"{sample.name} asks for ids such as {asked.iloc[0]!r} in {keys[0]!r}. {test.name} has no such column, "
@@ -121,13 +121,13 @@ def _match(test: RawTable, sample: RawTable, keys: list[str], given: str | None)
 
 
 def _match_columns(test: RawTable, sample: RawTable, keys: list[str]) -> tuple[IdSpec, np.ndarray]:
-    ours = tuple(test.need(key, "id") for key in keys)
-    naming, asked = IdSpec(ours), checked_ids(IdSpec(tuple(keys)), sample)
-    rows = positions(asked, checked_ids(naming, test))
+    ours = tuple(test.require(key, "id") for key in keys)
+    id_spec, asked = IdSpec(ours), checked_ids(IdSpec(tuple(keys)), sample)
+    rows = positions(asked, checked_ids(id_spec, test))
     if rows.min() < 0:  # the two files may spell a date differently
         theirs = IdSpec(tuple(keys), iso_dates=tuple(_date_columns(sample, keys))).ids(sample)
         rows = positions(theirs, IdSpec(ours, iso_dates=tuple(_date_columns(test, list(ours)))).ids(test))
-    return naming, _all_found(rows, asked, sample, test)
+    return id_spec, _all_found(rows, asked, sample, test)
 
 
 def _all_found(rows: np.ndarray, asked: pd.Series, sample: RawTable, test: RawTable) -> np.ndarray:
@@ -151,7 +151,7 @@ def _guesses(test: RawTable, asked: pd.Series) -> Iterator[IdSpec]:
     known = set(ordered)
     yield from (IdSpec((name,)) for (name, _), cells in pieces.items() if known.issuperset(cells))
 
-    if len(asked) == len(test) and flags(asked.str.fullmatch(r"\d{1,15}")).all():
+    if len(asked) == len(test) and to_mask(asked.str.fullmatch(r"\d{1,15}")).all():
         yield IdSpec(first_number=int(asked.astype("int64").min()))
         return
 

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from foldstack.core.errors import InputError
 from foldstack.core.serialization import stored_as
-from foldstack.io.cells import TEXT
-from foldstack.io.raw_table import RawTable, flags, numbered
+from foldstack.io.raw_table import RawTable, row_numbers, to_mask
+from foldstack.io.text import TEXT
 
 
 @stored_as("id_spec")
@@ -25,7 +25,7 @@ class IdSpec:
 
     def ids(self, sheet: RawTable) -> pd.Series:
         if not self.columns or not set(self.columns) <= set(sheet.columns):
-            return numbered(len(sheet), self.first_number)
+            return row_numbers(len(sheet), self.first_number)
         first, *rest = (iso_days(sheet, name) if name in self.iso_dates else sheet.text(name) for name in self.columns)
         for piece in rest:
             first = first + self.separator + piece
@@ -35,15 +35,15 @@ class IdSpec:
         return self.separator.join(self.columns) or "row number"
 
 
-def checked_ids(naming: IdSpec, sheet: RawTable) -> pd.Series:
-    ids = naming.ids(sheet)
+def checked_ids(id_spec: IdSpec, sheet: RawTable) -> pd.Series:
+    ids = id_spec.ids(sheet)
     fix = "Every row needs an id of its own: mend the row, or name another column with --id."
-    if (blank := flags(ids == "")).any():
-        raise InputError(f"{sheet.place(int(blank.argmax()), naming.describe())}: the id is blank. {fix}")
-    if naming.columns and not is_unique(ids):
-        row = int(flags(ids.duplicated()).argmax())
-        first = int(flags(ids == ids.iloc[row]).argmax())
-        place = sheet.place(row, naming.describe())
+    if (blank := to_mask(ids == "")).any():
+        raise InputError(f"{sheet.place(int(blank.argmax()), id_spec.describe())}: the id is blank. {fix}")
+    if id_spec.columns and not is_unique(ids):
+        row = int(to_mask(ids.duplicated()).argmax())
+        first = int(to_mask(ids == ids.iloc[row]).argmax())
+        place = sheet.place(row, id_spec.describe())
         raise InputError(f"{place}: the id {ids.iloc[row]!r} is repeated from data row {first + 1}. {fix}")
     return ids
 

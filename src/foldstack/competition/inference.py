@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.column_roles import assign_roles
-from foldstack.competition.competition import Competition
-from foldstack.competition.content import content_digest
-from foldstack.competition.extra_rows import read_extra
+from foldstack.competition.competition import Competition, values_digest
 from foldstack.competition.sample import shape_of
 from foldstack.competition.settings import Settings
 from foldstack.competition.targets import check_varies, encode_target, is_labelled, obvious_metric, settle_target
-from foldstack.competition.weights import row_weights
+from foldstack.competition.training_rows import read_extra, row_weights
 from foldstack.core.errors import listed
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
@@ -23,11 +21,11 @@ from foldstack.io.schema import infer_and_convert
 from foldstack.metrics.builtin import built_in, find_metric
 
 
-def settle(folder: Folder, settings: Settings, stamp: str) -> Competition:
+def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competition:
     inputs = find_inputs(folder, settings.train, settings.test, settings.sample)
     metric = find_metric(settings.metric, folder) if settings.metric else None
     train = RawTable.read(inputs.train)
-    test = RawTable.read(inputs.test).spelled_like(train.columns)
+    test = RawTable.read(inputs.test).match_columns(train.columns)
     sample = RawTable.read(inputs.sample) if inputs.sample else None
     roles = assign_roles(train, test, sample, settings)
     identity = roles.identity
@@ -48,7 +46,7 @@ def settle(folder: Folder, settings: Settings, stamp: str) -> Competition:
     def split_column(name: str | None, key: str) -> pd.Series | None:
         if name is None:
             return None
-        column = train.need(name, key)
+        column = train.require(name, key)
         return _rows(features[column] if column in features else train.values(column), kept)
 
     weights = row_weights(folder, settings.weight, train, features, kept) if settings.weight else None
@@ -56,7 +54,7 @@ def settle(folder: Folder, settings: Settings, stamp: str) -> Competition:
     features, train_ids, y = _rows(features, kept), _rows(identity.train_ids, kept), y[kept]
     metric.check(target, y, weights)
     content = [
-        content_digest(part)
+        values_digest(part)
         for part in (features, test_features, train_ids, identity.test_ids, y, weights, extra, extra_y)
     ]
     return Competition(
@@ -65,7 +63,7 @@ def settle(folder: Folder, settings: Settings, stamp: str) -> Competition:
         metric=metric,
         target=target,
         id_column=identity.column,
-        naming=identity.naming,
+        id_spec=identity.id_spec,
         train_ids=pd.Index(train_ids, name=identity.column),
         test_ids=pd.Index(identity.test_ids, name=identity.column),
         schema=schema,

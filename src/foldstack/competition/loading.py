@@ -9,7 +9,7 @@ import pandas as pd
 from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition
 from foldstack.competition.ids import checked_ids
-from foldstack.competition.inference import settle
+from foldstack.competition.inference import infer_competition
 from foldstack.competition.settings import read_settings, update_settings
 from foldstack.competition.stamps import input_stamp
 from foldstack.core.errors import InputError
@@ -27,7 +27,7 @@ def load_competition(folder: str | Path | Folder | None = None, **options: Any) 
     home = find_folder(folder)
     settings = read_settings(home, options)
     stamp = input_stamp(home, settings)
-    competition = cached(home, "competition", stamp, lambda: settle(home, settings, stamp))
+    competition = cached(home, "competition", stamp, lambda: infer_competition(home, settings, stamp))
     competition = replace(competition, folder=home, settings=settings)
     if any(options.get(key) is not None for key in ("folds", "group", "time")):
         wanted_folds(competition, Split())  # refuses them if they cannot split the data
@@ -45,6 +45,6 @@ def read_new_rows(competition: Competition, path: Path, schema: Schema) -> tuple
     """The ids and the typed columns of a file that is laid out like test."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path of a table with the test file's columns.")
-    sheet = RawTable.read(path).spelled_like([*schema.kinds, *competition.naming.columns])
-    ids = pd.Index(checked_ids(competition.naming, sheet), name=competition.id_column)
+    sheet = RawTable.read(path).match_columns([*schema.types, *competition.id_spec.columns])
+    ids = pd.Index(checked_ids(competition.id_spec, sheet), name=competition.id_column)
     return ids, schema.convert(sheet.frame, sheet.name)

@@ -12,15 +12,15 @@ from foldstack.competition.id_matching import Identity
 from foldstack.competition.labels import MAX_CLASSES, find_classes, meaning
 from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.serialization import stored_as
-from foldstack.io.names import loose, words_of
 from foldstack.io.raw_table import RawTable
+from foldstack.io.text import loose, words_of
 from foldstack.metrics.builtin import Metric, Submits
 from foldstack.metrics.target import Target, Task
 
 
 @stored_as("sample_submission")
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampleSubmission:
     """The shape of a submission."""
 
     header: tuple[str, ...]
@@ -87,7 +87,9 @@ def _class_sources(columns: Sequence[str], classes: Sequence[str]) -> tuple[int,
     return None
 
 
-def shape_of(sample: RawTable | None, answers: list[str], identity: Identity, target: Target, metric: Metric) -> Sample:
+def shape_of(
+    sample: RawTable | None, answers: list[str], identity: Identity, target: Target, metric: Metric
+) -> SampleSubmission:
     needs_classes = target.task == Task.MULTICLASS and metric.submits == Submits.SCORES
     needed = target.classes if needs_classes else target.names
     if sample is None:
@@ -111,7 +113,9 @@ def shape_of(sample: RawTable | None, answers: list[str], identity: Identity, ta
         )
     given = pd.DataFrame({name: sample.written(name) for name in sample.columns if name not in answers})
     spellings = _in_lists(target.classes, sample.text(answers[0])) if metric.top_k else target.classes
-    return Sample(tuple(sample.columns), given, identity.sample_rows, tuple(answers), sources, per_class, spellings)
+    return SampleSubmission(
+        tuple(sample.columns), given, identity.sample_rows, tuple(answers), sources, per_class, spellings
+    )
 
 
 def _target_sources(sample: RawTable, answers: list[str], targets: Sequence[str]) -> tuple[int, ...] | None:

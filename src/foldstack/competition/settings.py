@@ -27,6 +27,7 @@ class Settings:
     test: str | None = None
     sample: str | None = None
     exclude: tuple[str, ...] = ()
+    trust: tuple[str, ...] = ()
     extra: str | None = None
     extra_weight: float = 1.0
 
@@ -83,7 +84,7 @@ def _checked(key: str, value: Any, place: str) -> Any:
     if key in {"folds", "seed"} and isinstance(value, str) and value.removeprefix("-").isdecimal():
         value = int(value)
     whole = isinstance(value, int) and not isinstance(value, bool)
-    if key in {"target", "exclude"}:
+    if key in {"target", "exclude", "trust"}:
         names = [value] if isinstance(value, str) else value
         if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
             return tuple(dict.fromkeys(name for name in names if name)) or None

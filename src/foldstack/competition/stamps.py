@@ -19,7 +19,7 @@ def input_stamp(folder: Folder, settings: Settings) -> str:
     files += [path for layer in ("io", "metrics", "competition", "folds") for path in (PACKAGE / layer).glob("*.py")]
     if ":" in f"{settings.metric}{settings.weight}":  # the competitor's function may import any of its neighbours
         files += [path for path in folder.src.rglob("*.py") if _is_own_module(path)]
-    return digest(sorted(map(stamp, files)), asdict(replace(settings, exclude=())))
+    return digest(sorted(map(stamp, files)), asdict(replace(settings, exclude=(), trust=())))
 
 
 def _is_own_module(path: Path) -> bool:

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from foldstack.competition.competition import Competition
 from foldstack.core.errors import InputError, listed
-from foldstack.io.cells import TEXT
-from foldstack.io.raw_table import flags
+from foldstack.io.raw_table import to_mask
+from foldstack.io.text import TEXT
 from foldstack.metrics.builtin import Submits
 from foldstack.metrics.target import Task
 
@@ -54,17 +54,22 @@ def check_submission(competition: Competition, table: pd.DataFrame) -> None:
     for name in sample.header:
         cells = table[name].reset_index(drop=True)
         if name not in sample.columns:
-            wrong, fault = ~flags(cells.astype(TEXT) == sample.given[name]), "which is not the sample's id"
+            wrong, fault = ~to_mask(cells.astype(TEXT) == sample.given[name]), "which is not the sample's id"
         elif competition.metric.submits == Submits.SCORES or sample.per_class:
             numbers = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
             wrong, fault = ~np.isfinite(numbers), "which is no finite number"
         elif competition.metric.submits == Submits.LABELS:
-            wrong, fault = ~flags(cells.astype(TEXT).isin(sample.spellings)), "which is none of the classes"
+            wrong, fault = ~to_mask(cells.astype(TEXT).isin(sample.spellings)), "which is none of the classes"
         else:
-            wrong, fault = ~flags(cells.astype(TEXT) != ""), "which names no class"
+            wrong, fault = ~to_mask(cells.astype(TEXT) != ""), "which names no class"
         if wrong.any():
             row = int(wrong.argmax())
             raise refuse(f"holds {str(cells[row])!r} in data row {row + 1}, column {name!r}, {fault}")
+
+
+def submission_bytes(competition: Competition, table: pd.DataFrame) -> bytes:
+    """The file to submit."""
+    return csv_bytes(table)
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

@@ -4,8 +4,8 @@ import numpy as np
 
 from foldstack.competition.labels import MAX_CLASSES, encode_labels, find_classes, meaning, number_in, ordinal_levels
 from foldstack.core.errors import InputError, listed
-from foldstack.io.names import words_of
 from foldstack.io.raw_table import RawTable
+from foldstack.io.text import words_of
 from foldstack.metrics.builtin import Metric
 from foldstack.metrics.losses import LOG1P
 from foldstack.metrics.target import Target, Task

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from foldstack.core.errors import InputError, suggestion
-from foldstack.io.cells import TEXT
+from foldstack.io.text import TEXT
 
 AddFeatures = Callable[[pd.DataFrame], pd.DataFrame | None]
 

@@ -60,7 +60,7 @@ def fold_column(sheet: RawTable) -> str | None:
 def read_labels(competition: Competition, path: Path) -> np.ndarray:
     """Each train row's fold in a file, joined by id and counted from 0."""
     sheet = RawTable.read(path)
-    naming = competition.naming_in(sheet)
+    naming = competition.id_spec_in(sheet)
     others = [name for name in sheet.columns if naming and name not in naming.columns]
     column = fold_column(sheet) or (others[0] if len(others) == 1 else None)
     if naming is None or column is None:

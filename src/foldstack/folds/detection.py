@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.io.names import words_of
-from foldstack.io.raw_table import flags
+from foldstack.io.raw_table import to_mask
+from foldstack.io.text import words_of
 
 # Whole numbers that go on counting in test may be days or patients. Only the column's name can tell.
 TIME_STEMS = ("time", "date", "hour", "day", "week", "month", "quarter", "year", "yyyy", "season", "period", "step")
@@ -23,7 +23,7 @@ def as_times(column: pd.Series) -> np.ndarray | None:
         return np.where(column.isna(), np.nan, microseconds / 1e6)
     if column.dtype.kind == "f":
         return column.to_numpy()
-    if not flags(column.iloc[:100].dropna().str.fullmatch(PERIOD)).all():
+    if not to_mask(column.iloc[:100].dropna().str.fullmatch(PERIOD)).all():
         return None
     codes, periods = pd.factorize(column)
     if not all(periods.str.fullmatch(PERIOD)):
@@ -78,7 +78,7 @@ def _new_groups(train: pd.Series, test: pd.Series) -> int:
     if is_of_moments(train):
         train, test = train.dt.normalize(), test.dt.normalize()
     if train.dtype.kind == "f" and np.isin(test.to_numpy(), train.to_numpy()[:5]).mean() > STRAY_SHARE:
-        return 0  # which spares a wide table of flags and counts the rest
+        return 0  # which spares a wide table of to_mask and counts the rest
     for rows in (PROBE_ROWS, None):  # a glance rules out nearly every other column
         ours, theirs = _comparable(train.iloc[:rows]), _comparable(test.iloc[:rows])
         if train.dtype.kind == "f" and (ours % 1).any():

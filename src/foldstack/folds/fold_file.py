@@ -10,8 +10,7 @@ from typing import Any
 import pandas as pd
 
 from foldstack.competition.caching import cached
-from foldstack.competition.competition import Competition
-from foldstack.competition.content import content_digest
+from foldstack.competition.competition import Competition, values_digest
 from foldstack.competition.stamps import remember_keys
 from foldstack.competition.submission import csv_bytes
 from foldstack.core.console import say
@@ -86,7 +85,7 @@ def _fold_settings(competition: Competition) -> str:
     settings = competition.settings
     own = file_digest(own_fold_file(competition)) if isinstance(settings.folds, str) else settings.folds
     # The data's key does not cover a group or time column that only train has.
-    values = [content_digest(column) for column in (competition.group, competition.time)]
+    values = [values_digest(column) for column in (competition.group, competition.time)]
     return digest(own, settings.seed, settings.group, settings.time, values)
 
 
@@ -145,5 +144,5 @@ def _kept(competition: Competition, make: Callable[[], Folds]) -> Folds:
 
 
 def _keyed(folds: Folds) -> Folds:
-    parts = [content_digest(part) for part in (folds.labels, folds.groups, folds.times)]
+    parts = [values_digest(part) for part in (folds.labels, folds.groups, folds.times)]
     return replace(folds, key=digest(folds.kind, parts))

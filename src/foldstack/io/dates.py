@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.io.cells import blank_to_null, rewritten
 from foldstack.io.parsed import FIRST_CELLS, Convention, Parsed, parse_distinct
+from foldstack.io.text import blank_to_null, rewritten
 
 MONTHS = "january february march april may june july august september october november december"
 MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS.split(), 1) for length in (3, 4, 9)}

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.io.cells import blank_to_null, is_ascii, rewritten
 from foldstack.io.parsed import FIRST_CELLS, LONG_COLUMN, Convention, Parsed, missing_to_null, parse_distinct
+from foldstack.io.text import blank_to_null, is_ascii, rewritten
 
 EXACT_INTEGERS = 2.0**53
 WORDS = {

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.core.serialization import stored_as
-from foldstack.io.cells import distinct
+from foldstack.io.text import distinct
 
 # Missing among numbers and dates. In a column of words they stay words.
 MISSING_WORDS = {

@@ -8,53 +8,53 @@ import pyarrow as pa
 
 from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.serialization import stored_as
-from foldstack.io.categories import composed, respelled, vocabulary
-from foldstack.io.cells import blank_to_null, to_series
-from foldstack.io.column_types import Column, Kind, shared_kind
+from foldstack.io.column_types import Column, ColumnType, shared_kind
 from foldstack.io.conventions import Evidence, chosen_values, proven_by
-from foldstack.io.names import match_columns
 from foldstack.io.numbers import is_whole
 from foldstack.io.parsed import Parsed
+from foldstack.io.text import blank_to_null, composed, match_columns, respelled, to_series, vocabulary
 
 
 @stored_as("schema")
 @dataclass
 class Schema:
-    kinds: dict[str, Kind] = field(default_factory=dict)
-    spellings: dict[str, pa.Array | None] = field(default_factory=dict)
+    types: dict[str, ColumnType] = field(default_factory=dict)
+    categories: dict[str, pa.Array | None] = field(default_factory=dict)
     # What settles a new file whose own values do not, such as a single row.
     conventions: Evidence = frozenset()
-    whole: dict[str, bool] = field(default_factory=dict)  # whether a column has only whole numbers, if sure
+    is_integer: dict[str, bool] = field(default_factory=dict)  # whether a column has only whole numbers, if sure
 
     def convert(self, table: pd.DataFrame, file_name: str) -> pd.DataFrame:
-        parts = _columns(table, file_name, list(self.kinds))
+        parts = _columns(table, file_name, list(self.types))
         parsed = {
             name: parts[name].parse_strictly(kind, f", though the column holds {kind}s in the training data")
-            for name, kind in self.kinds.items()
-            if kind is not Kind.STRING
+            for name, kind in self.types.items()
+            if kind is not ColumnType.STRING
         }
         return self._typed(parts, parsed, table.index)
 
     def _learn(self, name: str, results: list[Parsed]) -> None:
         self.conventions |= proven_by(results)
-        if self.kinds[name] is Kind.NUMBER:
+        if self.types[name] is ColumnType.NUMBER:
             sure = [result.values for result in results if not result.readings]
             if not all(map(is_whole, sure)):
-                self.whole[name] = False
+                self.is_integer[name] = False
             elif any((np.abs(values) >= 1000).any() for values in sure):  # small counts prove nothing
-                self.whole[name] = True
+                self.is_integer[name] = True
 
     def _typed(self, parts: dict[str, Column], parsed: dict[str, Parsed], index: pd.Index) -> pd.DataFrame:
         in_file = proven_by(parsed.values())
         typed = {}
         for name, part in parts.items():
             if name in parsed:
-                typed[name] = chosen_values(part, parsed.pop(name), in_file, self.conventions, self.whole.get(name))
+                typed[name] = chosen_values(
+                    part, parsed.pop(name), in_file, self.conventions, self.is_integer.get(name)
+                )
                 continue
             text = composed(part.text())
-            if name not in self.spellings:  # the first file sets the spellings
-                self.spellings[name] = vocabulary(text)
-            typed[name] = to_series(blank_to_null(respelled(text, self.spellings[name]))).array
+            if name not in self.categories:  # the first file sets the spellings
+                self.categories[name] = vocabulary(text)
+            typed[name] = to_series(blank_to_null(respelled(text, self.categories[name]))).array
         return pd.DataFrame(typed, index=index, copy=False)
 
 
@@ -64,7 +64,7 @@ def infer_and_convert(tables: list[tuple[str, pd.DataFrame]], columns: list[str]
     parsed: list[dict[str, Parsed]] = [{} for _ in files]
     schema = Schema()
     for name in columns:
-        schema.kinds[name], results = shared_kind([parts[name] for parts in files])
+        schema.types[name], results = shared_kind([parts[name] for parts in files])
         for of_file, result in zip(parsed, results, strict=False):
             of_file[name] = result
         schema._learn(name, results)
@@ -74,10 +74,10 @@ def infer_and_convert(tables: list[tuple[str, pd.DataFrame]], columns: list[str]
 def to_numbers(table: pd.DataFrame, column: str, file_name: str) -> np.ndarray:
     """One column as float64, NaN where missing. Any other cell that is no number is refused by its row."""
     part = Column(file_name, table[column])
-    parsed = part.parse_strictly(Kind.NUMBER)
+    parsed = part.parse_strictly(ColumnType.NUMBER)
     in_file: Evidence = frozenset()
     if parsed.readings and not parsed.proven:
-        others = (Column(file_name, table[name].iloc[:1000]).parse(Kind.NUMBER) for name in table.columns)
+        others = (Column(file_name, table[name].iloc[:1000]).parse(ColumnType.NUMBER) for name in table.columns)
         in_file = proven_by(other for other in others if not len(other.junk))
     return chosen_values(part, parsed, in_file, frozenset(), None).copy()
 

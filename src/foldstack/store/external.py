@@ -8,8 +8,8 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.competition.labels import encode_labels
 from foldstack.core.errors import InputError, listed
-from foldstack.io.names import find_name
 from foldstack.io.raw_table import RawTable
+from foldstack.io.text import find_name
 from foldstack.metrics.losses import LOG1P
 from foldstack.metrics.target import Target, Task
 

@@ -30,7 +30,7 @@ class PredictionReader:
 
     def _part(self, result: Result, part: str, ids: pd.Index, needed: np.ndarray) -> np.ndarray:
         sheet = RawTable.read(_newest_file(result.path, part))
-        naming = self._competition.naming_in(sheet)
+        naming = self._competition.id_spec_in(sheet)
         if naming is None:
             raise InputError(f"{sheet.name} has no id column {self._competition.id_column!r} to join on.")
         rows = self._rows(part, sheet, naming, ids, needed)

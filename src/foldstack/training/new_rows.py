@@ -10,7 +10,7 @@ from foldstack.competition.competition import Competition
 from foldstack.competition.ids import positions
 from foldstack.competition.loading import read_new_rows
 from foldstack.features.custom import AddFeatures
-from foldstack.io.raw_table import RawTable, numbered
+from foldstack.io.raw_table import RawTable, row_numbers
 from foldstack.io.schema import Schema
 from foldstack.training.datasets import own_frame
 
@@ -42,8 +42,8 @@ class NewRows:
 
 def _has_ids(competition: Competition, path: Path, ids: pd.Index) -> bool:
     """Row numbers, which stand in for a missing id column, say nothing of which row is which."""
-    naming = competition.naming
-    if not naming.columns or list(ids) != list(numbered(len(ids), naming.first_number)):
+    naming = competition.id_spec
+    if not naming.columns or list(ids) != list(row_numbers(len(ids), naming.first_number)):
         return bool(naming.columns)
     return all(map(RawTable.read(path).find, naming.columns))
 

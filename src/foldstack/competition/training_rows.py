@@ -3,17 +3,23 @@
 import numpy as np
 import pandas as pd
 
-from foldstack.core.errors import InputError
+from foldstack.competition.targets import encode_target, is_labelled
+from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.folder import Folder
 from foldstack.core.own_functions import load_function
 from foldstack.core.scripts import working_in
 from foldstack.io.raw_table import RawTable
+from foldstack.io.schema import Schema
+from foldstack.io.sources import Source
+from foldstack.io.text import TEXT
+from foldstack.metrics.builtin import Metric
+from foldstack.metrics.target import Target
 
 
 def row_weights(folder: Folder, weight: str, train: RawTable, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
     """The weights of the rows that are kept."""
     if train.find(weight) or ":" not in weight:
-        source = train.need(weight, "weight")
+        source = train.require(weight, "weight")
         weights = train.numbers(source, "Mend the cell, or name another column with --weight.")
     else:
         others = [name for name in train.columns if name not in features.columns]
@@ -34,3 +40,23 @@ def _call_weight_function(folder: Folder, weight: str, train: pd.DataFrame) -> n
     if weights.shape != (len(train),):
         raise InputError(f"{weight} gave the shape {weights.shape}. Return one weight for each of {len(train)} rows.")
     return weights
+
+
+def read_extra(source: Source, schema: Schema, target: Target, metric: Metric) -> tuple[pd.DataFrame, np.ndarray]:
+    """The features and `y` of its rows that have a target. A feature that it lacks is missing."""
+    sheet = RawTable.read(source).match_columns([*schema.types, *target.names])
+    place = f"{sheet.name}, the extra data,"
+    for name in target.names:
+        if name not in sheet.columns:
+            hint = suggestion(name, sheet.columns)
+            raise InputError(f"{place} has no column {name!r}.{hint} Name its target as the training file does.")
+    lacking = [name for name in schema.types if name not in sheet.frame.columns]
+    if len(lacking) == len(schema.types):
+        raise InputError(f"{place} has none of the features {listed(lacking)}. Rename its columns.")
+    y = encode_target(sheet, target, metric)
+    kept = is_labelled(y)
+    if not kept.any():
+        raise InputError(f"{place} has no row with a target. Remove extra from competition.toml.")
+    cells = sheet.frame.assign(**dict.fromkeys(lacking, pd.Series("", sheet.frame.index, TEXT)))
+    # Renumbered only afterwards, so that a refusal names the row as it is in the file.
+    return schema.convert(cells[kept], sheet.name).reset_index(drop=True), y[kept]
