@@ -7,13 +7,22 @@ import numpy as np
 
 from foldstack.core.errors import InputError
 from foldstack.core.serialization import stored_as
-from foldstack.folds.splitters import deal_groups, deal_rows, time_blocks
+from foldstack.folds.splitters import grouped_split, stratified_split, time_split
 
-NEVER_SCORED = -1
+NEVER_SCORED = -1  # the fold of a row that is only trained on
 
 
 @stored_as("split_kind")
 class SplitKind(StrEnum):
+    """How the training rows are split into folds.
+
+    Attributes:
+        AUTO: Mirror how the test set differs from train, with one of the other three.
+        STRATIFIED: Shuffle the rows, and balance the classes or the target's quantiles.
+        GROUPED: Keep the rows of each group in one fold.
+        TIME: Train each fold only on earlier rows.
+    """
+
     AUTO = "auto"
     STRATIFIED = "stratified"
     GROUPED = "grouped"
@@ -22,7 +31,11 @@ class SplitKind(StrEnum):
 
 @dataclass(frozen=True)
 class Split:
-    """What the first stage asks for. The columns, the count and the seed are in competition.toml."""
+    """The split that `make_folds` is asked for. Its columns, the fold count and the seed are in competition.toml.
+
+    Args:
+        kind: A `SplitKind`. By default the folds mirror the test set.
+    """
 
     kind: SplitKind = SplitKind.AUTO
 
@@ -35,6 +48,19 @@ class Split:
 @stored_as("folds")
 @dataclass(frozen=True, eq=False)
 class Folds:
+    """The cross-validation folds that every model, the tuning and the stack share.
+
+    Attributes:
+        labels: Each training row's fold, counted from 0, or -1 for a row that is never scored.
+        kind: How the rows were split; never `SplitKind.AUTO`.
+        column: The column of groups or times that the split follows, if any.
+        groups: For grouped folds, each row's group as a code from 0.
+        times: For time folds, each row's time as a number.
+        key: A digest of the kind, labels, groups and times. Results are comparable when it is equal.
+        reason: Why this split was chosen, as it is printed.
+        strata: Each row's class or target quantile, which inner splits keep in balance.
+    """
+
     labels: np.ndarray
     kind: SplitKind
     column: str | None = None
@@ -42,38 +68,52 @@ class Folds:
     times: np.ndarray | None = None
     key: str = ""
     reason: str = ""
-    strata: np.ndarray | None = None  # what inner splits keep in balance
+    strata: np.ndarray | None = None
 
     @property
     def count(self) -> int:
+        """The number of folds."""
         return int(self.labels.max()) + 1
 
     @property
     def scored(self) -> np.ndarray:
+        """A mask of the rows that are in some fold's validation set."""
         return self.labels != NEVER_SCORED
 
     def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the rows that a fold trains on, and of those it is scored on."""
-        trains = self.labels < fold if self.kind == SplitKind.TIME else self.labels != fold
-        return np.flatnonzero(trains), np.flatnonzero(self.labels == fold)
+        """The positions of a fold's training rows, and of its validation rows."""
+        is_training = self.labels < fold if self.kind == SplitKind.TIME else self.labels != fold
+        return np.flatnonzero(is_training), np.flatnonzero(self.labels == fold)
 
     def other_folds(self, fold: int) -> list[int]:
-        """The folds whose scores may inform a choice that is then judged on this one."""
-        return [other for other in range(fold if self.kind == SplitKind.TIME else self.count) if other != fold]
+        """The folds whose scores may inform a choice that is scored on this one. With time folds, the earlier ones."""
+        if self.kind == SplitKind.TIME:
+            return list(range(fold))
+        return [other for other in range(self.count) if other != fold]
 
     def inner_split(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
-        """A part from 0 to count - 1 for each of these rows. Fewer groups or times than that give fewer parts."""
+        """Split some training rows again, keeping to the folds' groups or order.
+
+        Args:
+            rows: The positions of the rows.
+            count: How many inner folds to make. Fewer groups or times than that give fewer.
+            seed: For the shuffle.
+
+        Returns:
+            An inner fold from 0 for each of the rows.
+        """
         if self.times is not None:
-            parts = time_blocks(self.times[rows], count, first_share=1 / count)
-            if parts.any():
-                return parts
-        strata = (np.zeros_like(self.labels) if self.strata is None else self.strata)[rows]
+            inner_folds = time_split(self.times[rows], count, first_share=1 / count)
+            if inner_folds.any():
+                return inner_folds
+        strata = np.zeros(len(rows), np.int64) if self.strata is None else self.strata[rows]
         if self.groups is not None:
-            parts = deal_groups(self.groups[rows], strata, count, seed)
-            if parts.any():
-                return parts
-        return deal_rows(strata, count, seed)  # also for a single group or moment, which has no border to respect
+            inner_folds = grouped_split(self.groups[rows], strata, count, seed)
+            if inner_folds.any():
+                return inner_folds
+        return stratified_split(strata, count, seed)  # also for a single group or time, which cannot be kept whole
 
     def describe(self) -> str:
-        by = "" if self.column is None else f" by {self.column!r}"
-        return f"Folds: {self.count}, {self.kind}{by}, because {self.reason}."
+        """One line: how many folds, of which kind, and why."""
+        by_column = "" if self.column is None else f" by {self.column!r}"
+        return f"Folds: {self.count}, {self.kind}{by_column}, because {self.reason}."

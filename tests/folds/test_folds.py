@@ -11,7 +11,7 @@ from foldstack import InputError, Split, SplitKind, load_competition, make_folds
 from foldstack.competition.stamps import known_keys
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds, first_stage
-from foldstack.folds.splitters import deal_groups, deal_rows, time_blocks
+from foldstack.folds.splitters import grouped_split, stratified_split, time_split
 
 ROW = np.arange(500)
 DAYS = pd.date_range("2024-01-01", periods=50).repeat(10)
@@ -156,21 +156,21 @@ COUNTS = st.integers(2, 7)
 
 @given(CODES, COUNTS)
 def test_every_stratum_is_spread_evenly(strata, count):
-    parts = deal_rows(strata, count, 0)
+    parts = stratified_split(strata, count, 0)
     for part_of_rows in (parts, *(parts[strata == stratum] for stratum in set(strata))):
         assert np.ptp(np.bincount(part_of_rows, minlength=count)) <= 1
 
 
 @given(CODES, COUNTS)
 def test_groups_stay_whole_and_no_part_is_empty(groups, count):
-    parts = deal_groups(groups, groups % 3, count, 0)
+    parts = grouped_split(groups, groups % 3, count, 0)
     assert set(parts) == set(range(min(count, len(set(groups)))))
     assert len(set(zip(groups, parts, strict=True))) == len(set(groups))
 
 
 @given(CODES, COUNTS, st.floats(0.1, 0.6))
 def test_time_blocks_count_upward_and_none_is_empty(times, count, share):
-    parts = time_blocks(times, count, share)
+    parts = time_split(times, count, share)
     assert set(parts) == set(range(min(count, len(set(times)))))
     assert len(set(zip(times, parts, strict=True))) == len(set(times))
     assert (np.diff(parts[np.argsort(times)]) >= 0).all()
@@ -180,7 +180,7 @@ def test_many_groups_give_folds_of_like_size_and_balance():
     rng = np.random.default_rng(0)
     groups = rng.integers(0, 5000, 30_000)
     rare = (groups % 50 == 0).astype(int)
-    parts = deal_groups(groups, rare, 5, 0)
+    parts = grouped_split(groups, rare, 5, 0)
     assert np.ptp(np.bincount(parts)) < 100 and np.ptp(np.bincount(parts, rare)) < 40
 
 
@@ -191,3 +191,10 @@ def test_hourly_rows_are_grouped_by_day_when_test_holds_other_days(contest):
     folds = first_stage(load_competition(contest.folder, metric="auc"))
     assert folds.kind == SplitKind.GROUPED
     assert train.assign(fold=folds.labels).groupby(train.when.dt.date).fold.nunique().max() == 1
+
+
+def test_the_splits_for_a_seed_are_those_that_saved_models_were_trained_with():
+    row = np.arange(12)
+    assert stratified_split(row % 2, 3, 7).tolist() == [0, 0, 2, 1, 0, 0, 1, 2, 1, 1, 2, 2]
+    assert grouped_split(row**2 % 7, row % 3, 3, 7).tolist() == [1, 1, 2, 0, 0, 2, 1, 1, 1, 2, 0, 0]
+    assert time_split(row // 2, 3, 0.4).tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
