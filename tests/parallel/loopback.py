@@ -8,15 +8,20 @@ import sys
 import time
 from contextlib import suppress
 
+import numpy as np
+
+from foldstack.core import mapped
+
 # Its class exists nowhere but in this script. A fit leaves a mark, and waits while there is a file `hold`.
 OWN_MODEL = """
 import os, pathlib, time
-import numpy as np
+import numpy as np, psutil
 
 class Ridge:
     def fit(self, x, y):
         signals = pathlib.Path({signals!r})
-        (signals / f"fit-{{os.getppid()}}-{{os.getpid()}}-{{os.environ['OMP_NUM_THREADS']}}").touch()
+        dask_worker = psutil.Process(os.getppid()).ppid()
+        (signals / f"fit-{{dask_worker}}-{{os.getpid()}}-{{os.environ['OMP_NUM_THREADS']}}").touch()
         while (signals / "hold").exists():
             time.sleep(0.05)
         x = np.asarray(x, float)
@@ -40,6 +45,19 @@ def until(condition, seconds=90):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.1)
     return found
+
+
+def write_data(folder):
+    mapped.dump(np.arange(100_000), folder / "data.bin")
+    return folder / "data.bin"
+
+
+def results_of(pool, *jobs):
+    results = {}
+    for job in jobs:
+        pool.start(job)
+    until(lambda: results.update(pool.finished(0.1)) or len(results) == len(jobs))
+    return [results[job] for job in jobs]
 
 
 class Loopback:

@@ -17,7 +17,7 @@ from foldstack.core.errors import InputError
 from foldstack.core.packing import unpack
 from foldstack.parallel import dask_pool as cluster
 from foldstack.parallel import dask_worker as outpost
-from foldstack.parallel.dask_pool import ClusterPool
+from foldstack.parallel.dask_pool import DaskPool
 from foldstack.parallel.jobs import Job, JobFailed, WorkerDied
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
@@ -46,8 +46,8 @@ def endings(pool, *jobs):
 
 def test_jobs_fail_alone_and_data_goes_to_each_worker_once(two, data, monkeypatch):
     monkeypatch.setattr(cluster, "PIECE_BYTES", 300_000)
-    with closing(ClusterPool(two.address)) as pool:
-        assert (pool.cores, pool.cards) == (2, [])
+    with closing(DaskPool(two.address)) as pool:
+        assert (pool.cores, pool.gpus) == (2, [])
         sums = [Job(lambda context, values, extra: values.sum() + extra, data, (extra,)) for extra in range(6)]
         *found, raised, died = endings(
             pool, *sums, Job(lambda *_: 1 / 0, data, ()), Job(lambda *_: os._exit(3), data, ())
@@ -64,7 +64,7 @@ def test_jobs_fail_alone_and_data_goes_to_each_worker_once(two, data, monkeypatc
 
 def test_a_running_job_tells_and_can_be_stopped(two, data):
     job = Job(lambda context, _: (context.tell(str(os.getpid())), __import__("time").sleep(600)), data, ())
-    with closing(ClusterPool(two.address)) as pool:
+    with closing(DaskPool(two.address)) as pool:
         pool.start(job)
         process = int(until(lambda: pool.notes.get(job)))
         pool.stop(job)
@@ -75,7 +75,7 @@ def test_cuda_needs_a_worker_with_a_card(two):
     if shutil.which("nvidia-smi"):
         pytest.skip("this machine may have one")
     with pytest.raises(InputError, match="needs a worker with an NVIDIA GPU"):
-        ClusterPool(two.address, "cuda")
+        DaskPool(two.address, "cuda")
 
 
 def test_a_killed_worker_changes_no_prediction(two, tmp_path):
@@ -110,9 +110,9 @@ def test_a_gpu_job_sees_only_a_card_of_its_own(two, data, tmp_path):
     (tmp_path / "nvidia-smi").chmod(0o755)
     two.add_workers(2, PATH=f"{tmp_path}:{os.environ['PATH']}", CUDA_VISIBLE_DEVICES="2,1")
     asking = lambda context, _: (context.device, os.environ["CUDA_VISIBLE_DEVICES"])  # noqa: E731
-    with closing(ClusterPool(two.address, "cuda")) as pool:
-        assert len(pool.cards) == 2
-        jobs = [Job(asking, data, (), wants_gpu=True, device=card) for card in pool.cards]
+    with closing(DaskPool(two.address, "cuda")) as pool:
+        assert len(pool.gpus) == 2
+        jobs = [Job(asking, data, (), wants_gpu=True, device=card) for card in pool.gpus]
         assert sorted(map(unpack, endings(pool, *jobs))) == [("cuda:0", "1"), ("cuda:0", "2")]
 
 
@@ -128,7 +128,7 @@ def test_an_unreachable_scheduler_is_one_message(monkeypatch):
         silent.bind(("127.0.0.1", 0))
         for _ in ("it refuses", "it accepts and says nothing"):
             with pytest.raises(InputError, match="No Dask scheduler answered at 127.0.0.1"):
-                ClusterPool(f"127.0.0.1:{silent.getsockname()[1]}")
+                DaskPool(f"127.0.0.1:{silent.getsockname()[1]}")
             silent.listen()
 
 
@@ -140,14 +140,14 @@ def test_unfit_workers_and_a_lost_scheduler_are_named(tmp_path, data, monkeypatc
     with Loopback(tmp_path / "cluster") as loopback:
         with monkeypatch.context() as patch, pytest.raises(InputError, match="no workers"):
             patch.setattr(cluster, "CONNECTING", 1.5)
-            ClusterPool(loopback.address)
+            DaskPool(loopback.address)
         for path, message in (("none", "lacks foldstack"), ("other", "has lightgbm 1.0, but here it is")):
             (worker,) = loopback.add_workers(PYTHONPATH=str(tmp_path / path))
             with pytest.raises(InputError, match=f"The worker .* {message}"):
-                ClusterPool(loopback.address)
+                DaskPool(loopback.address)
             loopback.end(worker)
         loopback.add_workers()
-        with closing(ClusterPool(loopback.address)) as pool, pytest.raises(ConnectionError, match="stopped answering"):
+        with closing(DaskPool(loopback.address)) as pool, pytest.raises(ConnectionError, match="stopped answering"):
             loopback.end(loopback.scheduler)
             endings(pool, Job(lambda *_: 1, data, ()))
 
@@ -167,8 +167,8 @@ def test_tls_admits_only_those_with_the_certificate(tmp_path, data, monkeypatch)
     with Loopback(tmp_path / "cluster", "tls") as loopback:
         loopback.add_workers()
         settings = {name[5:].lower().replace("__", "."): value for name, value in variables.items()}
-        with dask.config.set(settings), closing(ClusterPool(loopback.address)) as pool:
+        with dask.config.set(settings), closing(DaskPool(loopback.address)) as pool:
             assert unpack(*endings(pool, Job(lambda _, values: values[7], data, ()))) == 7
         monkeypatch.setattr(cluster, "CONNECTING", 0.5)
         with pytest.raises(InputError, match="TLS certificates"):
-            ClusterPool(loopback.address)
+            DaskPool(loopback.address)

@@ -43,7 +43,7 @@ class _Worker:
         return not self.jobs or (fits and len(self.jobs) < self.slots)
 
 
-class ClusterPool:
+class DaskPool:
     """`cores`, `memory` and `cards` follow the workers as they come and go."""
 
     def __init__(self, address: str, device: str = "cpu") -> None:
@@ -51,7 +51,7 @@ class ClusterPool:
             raise InputError("--scheduler needs Dask, which is not installed; `pip install 'foldstack[dask]'` adds it.")
         self.address, self.device = address, device
         self.cores, self.memory = 0, 0.0
-        self.cards: list[str] = []
+        self.gpus: list[str] = []
         self.notes: dict[Job, str] = {}
         self._run = uuid.uuid4().hex
         self._client: Any = None
@@ -70,7 +70,7 @@ class ClusterPool:
             self.close()
             raise
         self._watcher = self._spawn(self._watch())
-        say(f"Cluster: {len(self._workers)} worker(s), {self.cores} job(s) at a time, {len(self.cards)} GPU(s) in use.")
+        say(f"Cluster: {len(self._workers)} worker(s), {self.cores} job(s) at a time, {len(self.gpus)} GPU(s) in use.")
 
     def start(self, job: Job) -> None:
         self._jobs[job] = self._spawn(self._see_through(job, job.packed()))
@@ -111,7 +111,7 @@ class ClusterPool:
         await self._census(is_first=True)
         if not self._workers:
             raise InputError(f"The scheduler has no workers. Start some with `dask worker {self.address}`, then rerun.")
-        if self.device != "cpu" and not self.cards:
+        if self.device != "cpu" and not self.gpus:
             raise InputError("--device cuda needs a worker with an NVIDIA GPU, and none has one. Leave it out.")
 
     async def _census(self, is_first: bool = False) -> None:
@@ -137,7 +137,7 @@ class ClusterPool:
         if workers := list(self._workers.values()):
             self.cores, self.memory = sum(one.slots for one in workers), sum(one.memory for one in workers)
             if self.device != "cpu":
-                self.cards[:] = sorted({card for one in workers for card in one.cards}) or self.cards
+                self.gpus[:] = sorted({card for one in workers for card in one.cards}) or self.gpus
         self._room.set()
 
     async def _watch(self) -> None:

@@ -15,7 +15,7 @@ from foldstack.core.folder import PACKAGE
 from foldstack.core.provenance import installed_version
 from foldstack.parallel.jobs import Job, JobResult, perform
 from foldstack.parallel.local_pool import LocalPool
-from foldstack.parallel.machine import free_memory, gpu_cards, only_card
+from foldstack.parallel.machine import free_memory, gpu_devices, gpu_variables
 
 LIBRARIES = (
     "numpy",
@@ -45,7 +45,7 @@ def versions(with_libraries: bool = True) -> dict[str, str]:
 def offer(dask_worker: Any) -> dict[str, Any]:
     """Cards are keyed so that two workers on one machine name the same card alike."""
     try:
-        cards = {f"{platform.node()} {only_card(card)}": card for card in gpu_cards("cuda")}
+        cards = {f"{platform.node()} {gpu_variables(card)}": card for card in gpu_devices("cuda")}
     except InputError:
         cards = {}
     memory = min(0.8 * free_memory(), dask_worker.memory_manager.memory_limit or float("inf"))

@@ -1,95 +1,174 @@
 """A pool of worker processes on this machine. Unlike the usual pools, it can stop one job and spare the rest."""
 
+import os
+import sys
 from collections.abc import Sequence
-from multiprocessing.connection import Pipe, wait
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
-from foldstack.parallel.jobs import Job, JobResult, WorkerDied
-from foldstack.parallel.machine import free_memory, only_card
-from foldstack.parallel.processes import end_child, start_child
+import numpy as np
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
-# Without these, glibc hands every large temporary array back to the system and faults it in again.
-KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-LAST_RESERVE = 300e6  # bytes; below this the system would soon pick a process to kill
+from foldstack.parallel.fork_server import CAN_FORK_AFTER_IMPORTS, WORKER_VARIABLES, ForkServer, take_server
+from foldstack.parallel.jobs import Job, JobResult, WorkerDied, perform
+from foldstack.parallel.machine import free_memory, gpu_variables, usable_memory
+from foldstack.parallel.processes import kill_group
+
+MIN_FREE_MEMORY = 300e6  # bytes; below this the system would soon pick a process to kill
 
 
 class OutOfMemory(WorkerDied):
-    pass
+    def __init__(self, reason: str = "it needs more memory than there is") -> None:
+        super().__init__(reason)
 
 
-class _Worker:
-    def __init__(self, scratch: Path, preloads: Sequence[str], device: str = "cpu") -> None:
+class Worker:
+    """A process that runs one job at a time.
+
+    Args:
+        server: forks it.
+        preloads: modules that it has imported before its first job.
+        device: "cpu", or the one GPU that it sees, such as "cuda:1".
+        reads_stdin: give it the driver's standard input, so that `breakpoint()` works in a job.
+    """
+
+    def __init__(self, server: ForkServer, preloads: Sequence[str], device: str, reads_stdin: bool = False) -> None:
         self.device = device
+        self.note: str | None = None  # the running job's last progress report
+        self._server = server
+        self._pid: int | None = None  # the first thing that it sends
         self.connection, theirs = Pipe()
-        variables = ONE_THREAD | KEEP_HEAP | only_card(device)
-        with theirs:
-            arguments = (str(theirs.fileno()), str(scratch), *preloads)
-            self.process = start_child(
-                "foldstack.parallel.worker", *arguments, variables=variables, pass_fds=[theirs.fileno()]
-            )
+        kill_reader, self._kill_pipe = Pipe(duplex=False)
+        preloads = [__name__, *preloads]
+        with theirs, kill_reader, Path(os.devnull).open() as no_input:
+            stdin = sys.__stdin__ if reads_stdin and sys.__stdin__ and not sys.__stdin__.closed else no_input
+            shared_preloads = preloads if CAN_FORK_AFTER_IMPORTS and device == "cpu" else []
+            server.fork(shared_preloads, [theirs.fileno(), kill_reader.fileno(), stdin.fileno()])
+        # The script may have changed these since the server started.
+        self._send((Path.cwd(), os.environ | WORKER_VARIABLES | gpu_variables(device), preloads))
 
-    def end(self) -> None:
-        end_child(self.process)
+    def start(self, payload: bytes, data: Path, scratch: Path) -> None:
+        """The arguments are those of `perform`."""
+        self.note = None
+        self._send((payload, data, scratch))
+
+    def poll(self) -> JobResult | None:
+        """The result of its job, or None while that runs. A `WorkerDied` means that the worker is stopped."""
+        try:
+            while self.connection.poll():
+                message = self.connection.recv()
+                if isinstance(message, int):
+                    self._pid = message
+                elif isinstance(message, str):
+                    self.note = message
+                else:
+                    return message
+        except (EOFError, OSError):
+            return WorkerDied(f"its worker died with status {self.stop()}")
+        return None
+
+    def stop(self) -> int | None:
+        """Kill it and its children, and return its exit status. One that is not yet forked is not waited for."""
+        if self.connection.closed:
+            return None
+        with suppress(EOFError, OSError):
+            if self._pid is None and self.connection.poll():
+                self._pid = self.connection.recv()
+        if self._pid is not None:
+            kill_group(self._pid)
         self.connection.close()
+        self._kill_pipe.close()
+        return None if self._pid is None else self._server.wait(self._pid)
+
+    def _send(self, message: object) -> None:
+        with suppress(ConnectionError):  # it has died, which `poll` reports
+            self.connection.send(message)
+
+
+def serve(driver: Connection) -> None:
+    """The worker's side: run jobs until it is killed."""
+    np.random.seed()  # or all workers would continue the server's random numbers
+    while True:
+        payload, data, scratch = driver.recv()
+        result = perform(payload, data, scratch, driver.send)
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()  # what the job printed would be lost when the worker is killed
+        driver.send(result)
 
 
 class LocalPool:
+    """The `Pool` of this machine. It must be closed.
+
+    Args:
+        cores: how many cores its jobs may use at once.
+        scratch: a folder for what the workers compute once and share.
+        preloads: the modules that the first jobs need. They are imported once for all workers.
+    """
+
     def __init__(self, cores: int, scratch: Path, preloads: Sequence[str] = ()) -> None:
         self.cores = cores
-        self.memory = 0.8 * free_memory()
+        self.memory = usable_memory()
         self.notes: dict[Job, str] = {}
-        self._recipe = scratch, preloads
-        self._idle: list[_Worker] = []
-        self._busy: dict[Job, _Worker] = {}
+        self._scratch = scratch
+        self._preloads = preloads
+        self._servers: dict[str, ForkServer] = {}  # by device
+        self._idle: list[Worker] = []
+        self._busy: dict[Job, Worker] = {}
 
     def warm_up(self, count: int) -> None:
-        """Let workers do their imports while the features are built."""
-        self._idle += [
-            _Worker(*self._recipe) for _ in range(min(count, self.cores) - len(self._idle) - len(self._busy))
-        ]
+        """Have `count` workers ready, so that their imports overlap with building the features."""
+        while len(self._idle) + len(self._busy) < min(count, self.cores):
+            self._idle.append(self._new_worker("cpu"))
 
     def start(self, job: Job) -> None:
-        message = job.packed(), job.data
-        suited = [place for place, worker in enumerate(self._idle) if worker.device == job.device]
-        worker = self._busy[job] = self._idle.pop(suited[-1]) if suited else _Worker(*self._recipe, job.device)
-        try:
-            worker.connection.send(message)
-        except ConnectionError:
-            worker.process.kill()  # `finished` reports it
+        payload = job.packed()
+        self._busy[job] = take_idle(self._idle, job.device) or self._new_worker(job.device)
+        self._busy[job].start(payload, job.data, self._scratch)
 
     def finished(self, timeout: float) -> list[tuple[Job, JobResult]]:
-        ready = wait([worker.connection for worker in self._busy.values()], timeout)
-        endings: list[tuple[Job, JobResult]] = []
+        wait([worker.connection for worker in self._busy.values()], timeout)
+        results: list[tuple[Job, JobResult]] = []
         for job, worker in list(self._busy.items()):
-            if worker.connection not in ready:
-                continue
-            try:
-                message = worker.connection.recv()
-            except (EOFError, OSError):
-                self.stop(job)
-                endings.append((job, WorkerDied(f"its worker died with status {worker.process.returncode}")))
-                continue
-            if isinstance(message, str):
-                self.notes[job] = message
-            else:
-                self.notes.pop(job, None)
-                self._idle.append(self._busy.pop(job))
-                endings.append((job, message))
-        if self._busy and free_memory() < LAST_RESERVE:
-            youngest = next(reversed(self._busy))
-            self.stop(youngest)
-            endings.append((youngest, OutOfMemory("it needs more memory than there is")))
-        return endings
+            result = worker.poll()
+            if result is not None:
+                results.append((job, result))
+                del self._busy[job]
+                if not isinstance(result, WorkerDied):
+                    self._idle.append(worker)
+        if self._busy and is_out_of_memory():
+            newest = next(reversed(self._busy))  # the least work is lost
+            self.stop(newest)
+            results.append((newest, OutOfMemory()))
+        self.notes = {job: worker.note for job, worker in self._busy.items() if worker.note}
+        return results
 
     def stop(self, job: Job) -> None:
         self.notes.pop(job, None)
-        if worker := self._busy.pop(job, None):  # it may have ended in the same instant as the job that failed
-            worker.end()
+        if job in self._busy:  # it may have ended in the same instant as the job that failed
+            self._busy.pop(job).stop()
 
     def close(self) -> None:
         for worker in (*self._idle, *self._busy.values()):
-            worker.end()
-        self._idle, self._busy = [], {}
+            worker.stop()
+        for server in self._servers.values():
+            server.close()
+        self._idle, self._busy, self._servers = [], {}, {}
+
+    def _new_worker(self, device: str) -> Worker:
+        if device not in self._servers:
+            # A GPU's server imports nothing, since a library may initialise CUDA when it is imported.
+            self._servers[device] = take_server() if device == "cpu" else ForkServer()
+        return Worker(self._servers[device], self._preloads, device, reads_stdin=self.cores == 1)
+
+
+def take_idle(idle: list[Worker], device: str) -> Worker | None:
+    """Remove from `idle` the worker of that device that was used last, and so has imported the most."""
+    for worker in reversed(idle):
+        if worker.device == device:
+            idle.remove(worker)
+            return worker
+    return None
+
+
+def is_out_of_memory() -> bool:
+    return free_memory() < MIN_FREE_MEMORY

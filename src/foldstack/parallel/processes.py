@@ -1,4 +1,4 @@
-"""Child processes that never outlive this one, even after `kill -9`."""
+"""Child processes that never outlive this one, even after `kill -9`. Standard library only."""
 
 import fcntl
 import os
@@ -16,41 +16,60 @@ from foldstack.core.folder import PACKAGE
 
 
 def start_child(module: str, *arguments: str, variables: dict[str, str] | None = None, **options: Any) -> Any:
-    """In a group of its own, so that its own children end with it. It must call `end_with_parent`."""
+    """Run `module.main(*arguments)` in a new process group, so that its own children can be ended with it.
+
+    `variables` are added to the environment, and `options` go to `subprocess.Popen`.
+    The child must call `end_with_parent`.
+    """
     # The library may not be installed: scripts find it beside themselves.
     code = f"import sys; sys.path.insert(0, sys.argv.pop(1)); from {module} import main; main(*sys.argv[1:])"
-    line = [sys.executable, "-P", "-c", code, str(PACKAGE.parent), *arguments]
+    command = [sys.executable, "-P", "-c", code, str(PACKAGE.parent), *arguments]
     environment = os.environ | (variables or {})
-    return subprocess.Popen(line, stdin=subprocess.PIPE, env=environment, start_new_session=True, **options)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True, **options)
 
 
 def end_child(child: "subprocess.Popen[bytes]") -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, signal.SIGKILL)
+    kill_group(child.pid)
     child.communicate()
+
+
+def kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS raises the latter for a group of zombies
+        os.killpg(pid, signal.SIGKILL)
 
 
 def end_with_parent() -> None:
     """Standard input is a pipe from the parent, which the system closes however the parent ends."""
-    lifeline = os.dup(0)
+    pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    if sys.platform == "linux":  # the kernel then does it, even while native code holds the interpreter
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    end_when_closed(pipe)
+
+
+def end_when_closed(pipe: int) -> None:
+    """Kill this process group as soon as the writing end of `pipe` is closed."""
+    ask_kernel_to_kill_on_close(pipe)
 
     def wait() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
+        os.read(pipe, 1)
+        kill_group(0)
 
     threading.Thread(target=wait, daemon=True).start()
 
 
+def ask_kernel_to_kill_on_close(pipe: int) -> None:
+    """Linux only. It needs no thread, and works even while native code holds the interpreter."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def run_script(script: Path, directory: Path, deadline: float | None) -> int | None:
-    """Its exit status, or None when it was stopped."""
+    """Its exit status, or None when it was stopped at the deadline, which is on time.monotonic()."""
     child = start_child(__name__, str(script), cwd=directory)
+    timeout = None if deadline is None else max(0, deadline - time.monotonic())
     try:
-        return int(child.wait(None if deadline is None else max(0, deadline - time.monotonic())))
+        return int(child.wait(timeout))
     except subprocess.TimeoutExpired:
         return None
     finally:

@@ -22,7 +22,7 @@ from foldstack.folds.folds import Folds
 from foldstack.models.base import FoldSize
 from foldstack.parallel.jobs import Job, JobFailed
 from foldstack.parallel.local_pool import LocalPool
-from foldstack.parallel.machine import gpu_cards, usable_cores
+from foldstack.parallel.machine import gpu_devices, usable_cores
 from foldstack.parallel.scheduler import OutOfTime, Scheduler, Task
 from foldstack.store.results import find_or_restore
 from foldstack.training.cv import Outcome, Terms, cross_validate
@@ -47,16 +47,16 @@ class ComputeOptions:
         if self.jobs is not None and self.jobs < 1:
             raise InputError(f"--jobs is the number of cores to use, from 1; {self.jobs} is none.")
         if self.scheduler is None:
-            gpu_cards(self.device)
+            gpu_devices(self.device)
 
     def scheduler_for(self, scratch: Path, preloads: list[str]) -> Scheduler:
         """Its pool must be closed. The arguments are for workers on this machine."""
         if self.scheduler:
-            from foldstack.parallel.dask_pool import ClusterPool
+            from foldstack.parallel.dask_pool import DaskPool
 
-            cluster = ClusterPool(self.scheduler, self.device)
-            return Scheduler(cluster, cluster.cards)
-        return Scheduler(LocalPool(self.jobs or usable_cores(), scratch, preloads), gpu_cards(self.device))
+            cluster = DaskPool(self.scheduler, self.device)
+            return Scheduler(cluster, cluster.gpus)
+        return Scheduler(LocalPool(self.jobs or usable_cores(), scratch, preloads), gpu_devices(self.device))
 
 
 class Trainer:
