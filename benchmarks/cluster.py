@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tests/scale")]
+sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tests/parallel")]
 from helpers import Contest, rows, split  # noqa: E402
 from loopback import OWN_MODEL, Loopback, until  # noqa: E402
 

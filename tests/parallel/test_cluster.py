@@ -5,18 +5,16 @@ import subprocess
 import sys
 from contextlib import closing
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
 from helpers import Contest, rows, split
-from loopback import OWN_MODEL, Loopback, until
+from loopback import OWN_MODEL, Loopback, results_of, until, write_data
 
-from foldstack.core import mapped
 from foldstack.core.errors import InputError
+from foldstack.core.folder import PACKAGE
 from foldstack.core.packing import unpack
-from foldstack.parallel import dask_pool as cluster
-from foldstack.parallel import dask_worker as outpost
+from foldstack.parallel import dask_pool, dask_worker
 from foldstack.parallel.dask_pool import DaskPool
 from foldstack.parallel.jobs import Job, JobFailed, WorkerDied
 
@@ -32,38 +30,30 @@ def two(tmp_path_factory):
 
 @pytest.fixture
 def data(tmp_path):
-    mapped.dump(np.arange(100_000), tmp_path / "data.bin")
-    return tmp_path / "data.bin"
+    return write_data(tmp_path)
 
 
-def endings(pool, *jobs):
-    found = {}
-    for job in jobs:
-        pool.start(job)
-    until(lambda: found.update(pool.finished(0.1)) or len(found) == len(jobs))
-    return [found[job] for job in jobs]
-
-
-def test_jobs_fail_alone_and_data_goes_to_each_worker_once(two, data, monkeypatch):
-    monkeypatch.setattr(cluster, "PIECE_BYTES", 300_000)
+def test_jobs_fail_alone_and_data_is_uploaded_once(two, data, monkeypatch):
+    uploads, open_file = [], dask_worker.DataFile.open
+    monkeypatch.setattr(dask_worker.DataFile, "open", lambda path: uploads.append(path) or open_file(path))
     with closing(DaskPool(two.address)) as pool:
         assert (pool.cores, pool.gpus) == (2, [])
         sums = [Job(lambda context, values, extra: values.sum() + extra, data, (extra,)) for extra in range(6)]
-        *found, raised, died = endings(
+        *found, raised, died = results_of(
             pool, *sums, Job(lambda *_: 1 / 0, data, ()), Job(lambda *_: os._exit(3), data, ())
         )
         assert list(map(unpack, found)) == [4_999_950_000 + extra for extra in range(6)]
         assert isinstance(raised, JobFailed) and "ZeroDivisionError" in str(raised)
         assert isinstance(died, WorkerDied)
-        assert len(two.leftovers()) == 2
+        assert [(folder / data.name).read_bytes() for folder in two.leftovers()] == [data.read_bytes()] * 2
     assert not two.leftovers()
+    assert uploads == [data]
     with distributed.Client(two.address) as client:
-        receivers = [event["worker"] for _, event in client.get_events("foldstack") if event["received"] == data.name]
-    assert len(receivers) == len(set(receivers)) == 2
+        until(lambda: not any(client.has_what().values()))
 
 
-def test_a_running_job_tells_and_can_be_stopped(two, data):
-    job = Job(lambda context, _: (context.tell(str(os.getpid())), __import__("time").sleep(600)), data, ())
+def test_a_running_job_reports_progress_and_can_be_stopped(two, data):
+    job = Job(lambda context, _: (context.report_progress(str(os.getpid())), __import__("time").sleep(600)), data, ())
     with closing(DaskPool(two.address)) as pool:
         pool.start(job)
         process = int(until(lambda: pool.notes.get(job)))
@@ -71,7 +61,7 @@ def test_a_running_job_tells_and_can_be_stopped(two, data):
         until(lambda: not psutil.pid_exists(process))
 
 
-def test_cuda_needs_a_worker_with_a_card(two):
+def test_cuda_needs_a_worker_with_a_gpu(two):
     if shutil.which("nvidia-smi"):
         pytest.skip("this machine may have one")
     with pytest.raises(InputError, match="needs a worker with an NVIDIA GPU"):
@@ -104,26 +94,26 @@ def test_a_killed_worker_changes_no_prediction(two, tmp_path):
     assert len({(contest.folder / "submissions/submission.csv").read_bytes() for contest in (local, remote)}) == 1
 
 
-def test_a_gpu_job_sees_only_a_card_of_its_own(two, data, tmp_path):
-    """With a stand-in for nvidia-smi, and two workers on one machine that both see its two cards."""
+def test_a_gpu_job_sees_only_a_gpu_of_its_own(two, data, tmp_path):
+    """With a stand-in for nvidia-smi, and two workers on one machine that both see its two GPUs."""
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU 0; echo GPU 1; echo GPU 2\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     two.add_workers(2, PATH=f"{tmp_path}:{os.environ['PATH']}", CUDA_VISIBLE_DEVICES="2,1")
     asking = lambda context, _: (context.device, os.environ["CUDA_VISIBLE_DEVICES"])  # noqa: E731
     with closing(DaskPool(two.address, "cuda")) as pool:
         assert len(pool.gpus) == 2
-        jobs = [Job(asking, data, (), wants_gpu=True, device=card) for card in pool.gpus]
-        assert sorted(map(unpack, endings(pool, *jobs))) == [("cuda:0", "1"), ("cuda:0", "2")]
+        jobs = [Job(asking, data, (), wants_gpu=True, device=gpu) for gpu in pool.gpus]
+        assert sorted(map(unpack, results_of(pool, *jobs))) == [("cuda:0", "1"), ("cuda:0", "2")]
 
 
-def test_a_lease_that_lapses_leaves_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(outpost, "LEASE", 0.2)
-    outpost.check_in("run", type("Worker", (), {"local_directory": tmp_path}))
+def test_a_driver_that_falls_silent_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_worker, "DRIVER_TIMEOUT", 0.2)
+    dask_worker.heartbeat("run", type("Worker", (), {"local_directory": tmp_path}))
     until(lambda: not list(tmp_path.iterdir()))
 
 
 def test_an_unreachable_scheduler_is_one_message(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECTING", 0.3)
+    monkeypatch.setattr(dask_pool, "CONNECT_TIMEOUT", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         for _ in ("it refuses", "it accepts and says nothing"):
@@ -132,24 +122,29 @@ def test_an_unreachable_scheduler_is_one_message(monkeypatch):
             silent.listen()
 
 
-def test_unfit_workers_and_a_lost_scheduler_are_named(tmp_path, data, monkeypatch):
+def test_mismatched_workers_and_a_lost_scheduler_are_named(tmp_path, data, monkeypatch):
     (tmp_path / "none").mkdir()
     (tmp_path / "none/foldstack.py").write_text("raise ModuleNotFoundError(\"No module named 'foldstack'\")")
     (tmp_path / "other/lightgbm-1.0.dist-info").mkdir(parents=True)
     (tmp_path / "other/lightgbm-1.0.dist-info/METADATA").write_text("Name: lightgbm\nVersion: 1.0\n")
     with Loopback(tmp_path / "cluster") as loopback:
         with monkeypatch.context() as patch, pytest.raises(InputError, match="no workers"):
-            patch.setattr(cluster, "CONNECTING", 1.5)
+            patch.setattr(dask_pool, "CONNECT_TIMEOUT", 1.5)
             DaskPool(loopback.address)
         for path, message in (("none", "lacks foldstack"), ("other", "has lightgbm 1.0, but here it is")):
-            (worker,) = loopback.add_workers(PYTHONPATH=str(tmp_path / path))
+            (worker,) = loopback.add_workers(PYTHONPATH=f"{tmp_path / path}:{PACKAGE.parent}")
             with pytest.raises(InputError, match=f"The worker .* {message}"):
                 DaskPool(loopback.address)
             loopback.end(worker)
-        loopback.add_workers()
-        with closing(DaskPool(loopback.address)) as pool, pytest.raises(ConnectionError, match="stopped answering"):
+        (only_worker,) = loopback.add_workers()
+        with closing(DaskPool(loopback.address)) as pool:
+            assert unpack(*results_of(pool, Job(lambda _, values: values[7], data, ()))) == 7
+            loopback.end(only_worker)  # and with it the cluster's only copy of the data
+            loopback.add_workers()
+            assert unpack(*results_of(pool, Job(lambda _, values: values[8], data, ()))) == 8
             loopback.end(loopback.scheduler)
-            endings(pool, Job(lambda *_: 1, data, ()))
+            with pytest.raises(ConnectionError, match="stopped answering"):
+                results_of(pool, Job(lambda *_: 1, data, ()))
 
 
 def test_tls_admits_only_those_with_the_certificate(tmp_path, data, monkeypatch):
@@ -168,7 +163,7 @@ def test_tls_admits_only_those_with_the_certificate(tmp_path, data, monkeypatch)
         loopback.add_workers()
         settings = {name[5:].lower().replace("__", "."): value for name, value in variables.items()}
         with dask.config.set(settings), closing(DaskPool(loopback.address)) as pool:
-            assert unpack(*endings(pool, Job(lambda _, values: values[7], data, ()))) == 7
-        monkeypatch.setattr(cluster, "CONNECTING", 0.5)
+            assert unpack(*results_of(pool, Job(lambda _, values: values[7], data, ()))) == 7
+        monkeypatch.setattr(dask_pool, "CONNECT_TIMEOUT", 0.5)
         with pytest.raises(InputError, match="TLS certificates"):
             DaskPool(loopback.address)

@@ -1,144 +1,150 @@
-"""What runs inside a Dask worker. Jobs go on to the same child processes as in a local run, so they can be stopped."""
+"""What runs inside a Dask worker. Jobs go on to the same child processes as in a local run, so they can be stopped.
 
+Dask fills in any argument called `dask_worker`.
+"""
+
+import math
 import platform
 import shutil
 import tempfile
 import threading
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest
+from foldstack.core.files import digest, file_digest, replacing
 from foldstack.core.folder import PACKAGE
 from foldstack.core.provenance import installed_version
-from foldstack.parallel.jobs import Job, JobResult, perform
-from foldstack.parallel.local_pool import LocalPool
-from foldstack.parallel.machine import free_memory, gpu_devices, gpu_variables
+from foldstack.parallel.jobs import JobResult, WorkerDied
+from foldstack.parallel.local_pool import OutOfMemory, Worker, WorkerCache, is_out_of_memory
+from foldstack.parallel.machine import gpu_devices, gpu_variables, usable_memory
 
-LIBRARIES = (
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "scipy",
-    "sklearn",
-    "lightgbm",
-    "xgboost",
-    "catboost",
-    "torch",
-    "transformers",
-)
-LEASE = 60.0  # seconds without word from the driver, after which its files and processes go
-TICK = 0.2
+TRANSPORT_LIBRARIES = ("distributed", "cloudpickle")
+DATA_LIBRARIES = ("numpy", "pandas", "pyarrow", "scipy")
+MODEL_LIBRARIES = ("sklearn", "lightgbm", "xgboost", "catboost", "torch", "transformers")
+DRIVER_TIMEOUT = 60.0  # seconds without a heartbeat from the driver, after which its files and processes go
+POLL_SECONDS = 0.2
 
 
-def versions(with_libraries: bool = True) -> dict[str, str]:
+def versions(runs_jobs: bool = True) -> dict[str, str]:
     """All that must be the same on both sides for a pickle to load and a model to predict the same."""
-    modules = ("distributed", "cloudpickle", *(LIBRARIES if with_libraries else ()))
-    found = {name: version.partition("+")[0] for name in modules if (version := installed_version(name))}
+    modules = TRANSPORT_LIBRARIES + DATA_LIBRARIES + MODEL_LIBRARIES if runs_jobs else TRANSPORT_LIBRARIES
+    installed = {module: installed_version(module) for module in modules}
+    found = {module: version.partition("+")[0] for module, version in installed.items() if version}
     found["Python"] = ".".join(platform.python_version_tuple()[:2])
-    code = [file_digest(path) for path in sorted(PACKAGE.glob("*/*.py"))]
-    return found | {"foldstack": f"with code {digest(code)[:8]}"}
+    code = [file_digest(path) for path in sorted(PACKAGE.rglob("*.py")) if PACKAGE / "template" not in path.parents]
+    found["foldstack"] = f"with code {digest(code)[:8]}"
+    return found
 
 
-def offer(dask_worker: Any) -> dict[str, Any]:
-    """Cards are keyed so that two workers on one machine name the same card alike."""
+def resources(dask_worker: Any) -> tuple[int, float, dict[str, str]]:
+    """Its threads, its memory, and its GPUs by a name that is the same for all workers on this machine."""
     try:
-        cards = {f"{platform.node()} {gpu_variables(card)}": card for card in gpu_devices("cuda")}
+        gpus = {f"{platform.node()} {gpu_variables(device)}": device for device in gpu_devices("cuda")}
     except InputError:
-        cards = {}
-    memory = min(0.8 * free_memory(), dask_worker.memory_manager.memory_limit or float("inf"))
-    return {"versions": versions(), "slots": dask_worker.state.nthreads, "memory": memory, "cards": cards}
+        gpus = {}
+    memory = min(usable_memory(), dask_worker.memory_manager.memory_limit or math.inf)
+    return dask_worker.state.nthreads, memory, gpus
 
 
-@dataclass(eq=False)
-class _Parcel(Job):
-    """A job that the driver packed. Only the child process unpacks it."""
+@dataclass
+class DataFile:
+    """A job's data file, as a value that Dask copies to the workers that need it."""
 
-    content: bytes = b""
+    name: str
+    content: np.ndarray
 
-    def packed(self) -> bytes:
-        return self.content
+    @classmethod
+    def open(cls, path: Path) -> "DataFile":
+        return cls(path.name, np.asarray(np.memmap(path, np.uint8, "r")))
+
+    def store_in(self, folder: Path) -> Path:
+        path = folder / self.name
+        if not path.exists():
+            with replacing(path) as temporary:
+                self.content.tofile(temporary)
+        self.content = DataFile.open(path).content  # so that Dask and the jobs share one copy in memory
+        return path
 
 
-class _Site:
-    """One run's files and processes on this worker."""
+class _Run:
+    """One driver's files and processes on this worker."""
 
     def __init__(self, directory: str) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="foldstack-", dir=directory))
-        self.idle: defaultdict[str, list[LocalPool]] = defaultdict(list)  # by device, each with one process
-        self.notes: dict[str, str] = {}
-        self.lease: threading.Timer | None = None
+        self.workers = WorkerCache()
+        self.busy: dict[str, Worker] = {}  # by task key
+        self.timer: threading.Timer | None = None
+        self.lock = threading.Lock()  # held to write data, or to take or return a worker
+        self.is_closed = False
+
+    def close(self) -> None:
+        with self.lock:
+            self.is_closed = True
+            self.workers.close()
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-_sites: dict[str, _Site] = {}
-_lock = threading.RLock()
+_runs: dict[str, _Run] = {}
+_runs_lock = threading.Lock()
 
 
-def check_in(run: str, dask_worker: Any) -> dict[str, str]:
-    """Renews the run's lease, and returns what its jobs last told."""
-    with _lock:
-        site = _sites[run] = _sites.get(run) or _Site(dask_worker.local_directory)
-        if site.lease:
-            site.lease.cancel()
-        site.lease = threading.Timer(LEASE, leave, [run])
-        site.lease.daemon = True
-        site.lease.start()
-        return dict(site.notes)
+def heartbeat(run_id: str, dask_worker: Any) -> dict[str, str]:
+    """Keep the run open, and return the last progress report of each of its jobs."""
+    run = _keep_open(run_id, dask_worker.local_directory)
+    return {key: worker.note for key, worker in list(run.busy.items()) if worker.note}
 
 
-def leave(run: str) -> None:
-    with _lock:
-        site = _sites.pop(run, None)
-    if site:
-        if site.lease:
-            site.lease.cancel()
-        for pools in site.idle.values():
-            for pool in pools:
-                pool.close()
-        shutil.rmtree(site.scratch, ignore_errors=True)
+def close_run(run_id: str) -> None:
+    with _runs_lock:
+        run = _runs.pop(run_id, None)
+    if run and run.timer:
+        run.timer.cancel()
+        run.close()
 
 
-def holds(run: str, name: str, dask_worker: Any) -> bool:
-    check_in(run, dask_worker)
-    return (_sites[run].scratch / name).exists()
+def _keep_open(run_id: str, directory: str) -> _Run:
+    with _runs_lock:
+        if run_id not in _runs:
+            _runs[run_id] = _Run(directory)
+        run = _runs[run_id]
+        if run.timer:
+            run.timer.cancel()
+        run.timer = threading.Timer(DRIVER_TIMEOUT, close_run, [run_id])
+        run.timer.daemon = True
+        run.timer.start()
+        return run
 
 
-def receive(run: str, name: str, offset: int, piece: bytes, is_last: bool, dask_worker: Any) -> None:
-    path = _sites[run].scratch / name
-    partial = path.with_suffix(".partial")
-    with partial.open("r+b" if offset else "wb") as file:
-        file.seek(offset)
-        file.write(piece)
-    if is_last:
-        partial.replace(path)
-        dask_worker.log_event("foldstack", {"received": name, "bytes": offset + len(piece)})
-
-
-def work(run: str, key: str, content: bytes, name: str, device: str) -> JobResult | None:
-    """The Dask task, under that key. None when it was cancelled, or the data has gone with a lapsed lease."""
+def run_job(run_id: str, key: str, payload: bytes, device: str, data: DataFile) -> JobResult | None:
+    """The Dask task under that key. None when it was cancelled, or its run was closed."""
     from distributed import get_worker
 
     task = get_worker().state.tasks[key]
-    with _lock:
-        site = _sites.get(run)
-        if site is None or not (site.scratch / name).exists():
-            return None
-        pool = site.idle[device].pop() if site.idle[device] else LocalPool(1, site.scratch)
-    job = _Parcel(perform, site.scratch / name, (), device=device, content=content)
-    try:
-        pool.start(job)
-        while task.state == "executing" and _sites.get(run) is site:
-            for _, ending in pool.finished(TICK):
-                return ending
-            if job in pool.notes:
-                site.notes[key] = pool.notes[job]
-        pool.stop(job)
+    run = _runs.get(run_id)
+    if run is None:
         return None
+    with run.lock:
+        if run.is_closed:
+            return None
+        path = data.store_in(run.scratch)
+        worker = run.busy[key] = run.workers.take(device)
+    result = None
+    try:
+        worker.start(payload, path, run.scratch)
+        while result is None and task.state == "executing" and not run.is_closed:
+            worker.connection.poll(POLL_SECONDS)
+            result = worker.poll()
+            if result is None and is_out_of_memory():
+                result = OutOfMemory()
+        return result
     finally:
-        with _lock:
-            site.notes.pop(key, None)
-            site.idle[device].append(pool)
-            if _sites.get(run) is not site:
-                pool.close()
+        with run.lock:
+            del run.busy[key]
+            if result is None or isinstance(result, WorkerDied) or run.is_closed:
+                worker.stop()
+            else:
+                run.workers.idle.append(worker)

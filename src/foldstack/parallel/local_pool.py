@@ -96,6 +96,41 @@ def serve(driver: Connection) -> None:
         driver.send(result)
 
 
+class WorkerCache:
+    """Idle workers, and the fork servers that make more.
+
+    Args:
+        preloads: the modules that the first jobs need. They are imported once for all workers.
+        reads_stdin: as for `Worker`.
+    """
+
+    def __init__(self, preloads: Sequence[str] = (), reads_stdin: bool = False) -> None:
+        self.idle: list[Worker] = []
+        self._preloads = preloads
+        self._reads_stdin = reads_stdin
+        self._servers: dict[str, ForkServer] = {}  # by device
+
+    def take(self, device: str) -> Worker:
+        """The idle worker that was used last, and so has imported the most, else a new one."""
+        for worker in reversed(self.idle):
+            if worker.device == device:
+                self.idle.remove(worker)
+                return worker
+        return self.new(device)
+
+    def new(self, device: str) -> Worker:
+        if device not in self._servers:
+            # A GPU's server imports nothing, since a library may initialise CUDA when it is imported.
+            self._servers[device] = take_server() if device == "cpu" else ForkServer()
+        return Worker(self._servers[device], self._preloads, device, self._reads_stdin)
+
+    def close(self) -> None:
+        while self.idle:
+            self.idle.pop().stop()
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+
 class LocalPool:
     """The `Pool` of this machine. It must be closed.
 
@@ -110,19 +145,17 @@ class LocalPool:
         self.memory = usable_memory()
         self.notes: dict[Job, str] = {}
         self._scratch = scratch
-        self._preloads = preloads
-        self._servers: dict[str, ForkServer] = {}  # by device
-        self._idle: list[Worker] = []
+        self._workers = WorkerCache(preloads, reads_stdin=cores == 1)
         self._busy: dict[Job, Worker] = {}
 
     def warm_up(self, count: int) -> None:
         """Have `count` workers ready, so that their imports overlap with building the features."""
-        while len(self._idle) + len(self._busy) < min(count, self.cores):
-            self._idle.append(self._new_worker("cpu"))
+        while len(self._workers.idle) + len(self._busy) < min(count, self.cores):
+            self._workers.idle.append(self._workers.new("cpu"))
 
     def start(self, job: Job) -> None:
         payload = job.packed()
-        self._busy[job] = take_idle(self._idle, job.device) or self._new_worker(job.device)
+        self._busy[job] = self._workers.take(job.device)
         self._busy[job].start(payload, job.data, self._scratch)
 
     def finished(self, timeout: float) -> list[tuple[Job, JobResult]]:
@@ -134,7 +167,7 @@ class LocalPool:
                 results.append((job, result))
                 del self._busy[job]
                 if not isinstance(result, WorkerDied):
-                    self._idle.append(worker)
+                    self._workers.idle.append(worker)
         if self._busy and is_out_of_memory():
             newest = next(reversed(self._busy))  # the least work is lost
             self.stop(newest)
@@ -148,26 +181,9 @@ class LocalPool:
             self._busy.pop(job).stop()
 
     def close(self) -> None:
-        for worker in (*self._idle, *self._busy.values()):
-            worker.stop()
-        for server in self._servers.values():
-            server.close()
-        self._idle, self._busy, self._servers = [], {}, {}
-
-    def _new_worker(self, device: str) -> Worker:
-        if device not in self._servers:
-            # A GPU's server imports nothing, since a library may initialise CUDA when it is imported.
-            self._servers[device] = take_server() if device == "cpu" else ForkServer()
-        return Worker(self._servers[device], self._preloads, device, reads_stdin=self.cores == 1)
-
-
-def take_idle(idle: list[Worker], device: str) -> Worker | None:
-    """Remove from `idle` the worker of that device that was used last, and so has imported the most."""
-    for worker in reversed(idle):
-        if worker.device == device:
-            idle.remove(worker)
-            return worker
-    return None
+        for job in list(self._busy):
+            self.stop(job)
+        self._workers.close()
 
 
 def is_out_of_memory() -> bool:
