@@ -186,6 +186,27 @@ def test_a_lower_loss_does_not_win_at_the_cost_of_the_metric(tmp_path):
     assert study.best.number == 3
 
 
+FORMAT_1_STUDY = """{"name": "knn", "metric": "auc", "greater_is_better": true, "effort": 0.5, "format": 1, "trials": [
+{"number": 0, "suggested": "{}", "parameters": {}, "state": "COMPLETE", "value": 0.7, "loss": -0.7, "first_loss": 1},
+{"number": 1, "suggested": "{'k': 3}", "parameters": {}, "state": "COMPLETE", "value": 0.8, "loss": -0.8}]}"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("", ""), ("]}", ""), ('"trials"', '"x"'), ("'k': 3", "'k"), ("'k'", "'j'"), ("0.7,", '"a",'), ('"state"', '"s"')],
+)
+def test_a_saved_study_is_resumed_and_a_damaged_one_starts_again(tmp_path, old, new):
+    path = tmp_path / "study.json"
+    path.write_text(FORMAT_1_STUDY.replace(old, new))
+    about = {"greater_is_better": True, "effort": 1.0}
+    study = Study(path, lambda trial: {"k": trial.suggest_int("k", 0, 9)}, 0, about)
+    if old:
+        assert not study.trials and study.about == about and path.with_suffix(".damaged").exists()
+    else:
+        assert study.best.parameters == {"k": 3} and study.about["effort"] == 0.5
+    assert study.propose(2, list(study.trials.values()), lambda _: True).number == 2
+
+
 def test_effort_drops_only_under_a_tight_budget_and_never_on_what_is_searched():
     size, booster = FoldSize(100_000, 0, 50, 1), LightGBM(learning_rate=0.05)
     assert search_effort(booster, size, {"num_leaves"}, float("inf")) == 1

@@ -13,24 +13,37 @@ from tokenize import detect_encoding
 from typing import Any
 
 from foldstack.core.files import locked, write_bytes
-from foldstack.core.folder import Folder
-from foldstack.core.scripts import LAST_STAGE, NUMBERED, numbered_scripts, script_name
+from foldstack.core.folder import LAST_STAGE, NUMBERED, Folder, script_name
 from foldstack.models.base import Model
-from foldstack.training.spec import TrainSpec, called
+from foldstack.training.spec import TrainSpec
 
-FIRST_NUMBER = 20
+FIRST_NUMBER = 20  # the shipped base models lie below it
+STACK_NUMBER = 90  # where the folder has no script for the stack
+TRAIN_NAMES = ("train", "foldstack.train", "fs.train")  # lightgbm.train is not ours
+MAIN_BLOCK = 'if __name__ == "__main__":\n    from foldstack import train\n\n    train(model)\n'
+
+Edit = tuple[int, int, str]  # the start and end of the text to replace, and its replacement
 
 
-def write_tuned_script(folder: Folder, recipe: TrainSpec, parameters: dict[str, Any], note: str) -> tuple[Path, bool]:
-    """The script with these parameters, and whether it is new. No script that exists is ever changed."""
-    assert recipe.script
-    stem = re.sub(r"_tuned\d*$", "", script_name(recipe.script))
-    encoding = detect_encoding(BytesIO(recipe.source).readline)[0]
+def write_tuned_script(folder: Folder, spec: TrainSpec, parameters: dict[str, Any], note: str) -> tuple[Path, bool]:
+    """The path of a script with these parameters, and whether it is new. No script that exists is ever changed.
+
+    Args:
+        folder: the competition's.
+        spec: what the original script trains.
+        parameters: the values to change, as literals.
+        note: becomes a comment above them.
+    """
+    assert spec.script
+    stem = re.sub(r"_tuned\d*$", "", script_name(spec.script))
+    encoding = detect_encoding(BytesIO(spec.source).readline)[0]
     with locked(folder.cache / "scripts.lock"):
-        scripts = _laid_out(folder)
-        for name in (f"{stem}_tuned{number if number > 1 else ''}" for number in count(1)):
-            text = tuned_text(decode_source(recipe.source), recipe.model, parameters, name, note)
-            if name in scripts and _same_code(scripts[name], text):
+        _copy_shipped_scripts(folder)
+        scripts = folder.scripts()
+        for number in count(1):
+            name = f"{stem}_tuned" if number == 1 else f"{stem}_tuned{number}"
+            text = tuned_text(decode_source(spec.source), spec.model, parameters, name, note)
+            if name in scripts and _is_same_code(scripts[name], text):
                 return scripts[name], False
             if name not in scripts and not (folder.oof / name).exists():
                 break
@@ -40,114 +53,160 @@ def write_tuned_script(folder: Folder, recipe: TrainSpec, parameters: dict[str, 
 
 
 def tuned_text(text: str, model: Model, parameters: dict[str, Any], name: str, note: str) -> str:
-    if not any(called(node) == "train" for node in ast.walk(ast.parse(text))):
-        text = f'{text.rstrip()}\n\nif __name__ == "__main__":\n    from foldstack import train\n\n    train(model)\n'
-    renamed = {"name": name} if any(word.arg == "name" for word in _train_call(text).keywords) else {}
-    text = _with_keywords(text, _train_call(text), renamed | {"tuned": True})
-    comment = f"# {' '.join(note.split())}\n"
-    if assignment := _plain_assignment(text, model, parameters):
-        assert isinstance(assignment.value, ast.Call)
-        start = _span(text, assignment)[0]
-        text = _with_keywords(text, assignment.value, parameters)
-        return text[:start] + comment + text[start:]
-
+    """The script `text`, which trains `model`, changed to train it as `name` with these parameters."""
+    if not _train_calls(ast.parse(text)):
+        text = f"{text.rstrip()}\n\n{MAIN_BLOCK}"
     call = _train_call(text)
-    start, end = _span(text, [*call.args, *(word.value for word in call.keywords if word.arg == "model")][0])
-    text = f"{text[:start]}as_model({text[start:end]}).changed(**tuned_parameters){text[end:]}"
-    lines = "".join(f"    {_written(key)}: {_written(value)},\n" for key, value in parameters.items())
-    body = ast.parse(text).body
-    holder = next(node for node in body if any(called(inner) == "train" for inner in ast.walk(node)))
-    first = min(node.lineno for node in (holder, *getattr(holder, "decorator_list", ())))
-    before, after = text.split("\n")[: first - 1], text.split("\n")[first - 1 :]
-    # A script that was tuned before has such a dict already, and the later values win.
-    earlier = "tuned_parameters | " * any(ast.unparse(node).startswith("tuned_parameters =") for node in body)
-    added = f"from foldstack.models import as_model\n\n{comment}tuned_parameters = {earlier}{{\n{lines}}}\n"
-    return "\n".join([*before, added, *after])
+    options: dict[str, Any] = {"tuned": True}
+    if any(keyword.arg == "name" for keyword in call.keywords):
+        options = {"name": name} | options
+    text = _with_keywords(text, call, options)
+
+    comment = f"# {' '.join(note.split())}\n"
+    assignment = _model_assignment(text, model, parameters)
+    if assignment is None:
+        return _with_parameter_dict(text, parameters, comment)
+    assert isinstance(assignment.value, ast.Call)
+    start, _ = _span(text, assignment)
+    text = _with_keywords(text, assignment.value, parameters)
+    return text[:start] + comment + text[start:]
+
+
+def _train_calls(tree: ast.AST) -> list[ast.Call]:
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    return [call for call in calls if ast.unparse(call.func) in TRAIN_NAMES]
 
 
 def _train_call(text: str) -> ast.Call:
-    return next(node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call) and called(node) == "train")
+    return _train_calls(ast.parse(text))[0]
 
 
-def _plain_assignment(text: str, model: Model, parameters: dict[str, Any]) -> ast.Assign | ast.AnnAssign | None:
-    """`model = Family(a=1)`, if that is all there is between it and `train(model)`, and it takes these parameters."""
-    tree, given = ast.parse(text), _train_call(text).args
-    uses = sum(isinstance(node, ast.Name) and node.id == "model" for node in ast.walk(tree))
-    if uses != 2 or not given or ast.unparse(given[0]) != "model" or not all(map(_can_be_keyword, parameters)):
+def _model_assignment(text: str, model: Model, parameters: dict[str, Any]) -> ast.Assign | ast.AnnAssign | None:
+    """`model = Family(a=1)`, if nothing else touches `model` before `train(model)` and it takes these parameters."""
+    tree = ast.parse(text)
+    mentions = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == "model"]
+    first_argument = [ast.unparse(node) for node in _train_call(text).args[:1]]
+    if len(mentions) != 2 or first_argument != ["model"] or not all(map(_can_be_keyword, parameters)):
         return None
     family = type(getattr(model, "estimator", model))
     for node in tree.body:
-        if not isinstance(node, ast.Assign | ast.AnnAssign) or not isinstance(call := node.value, ast.Call):
+        if not isinstance(node, ast.Assign | ast.AnnAssign) or not isinstance(node.value, ast.Call):
             continue
-        if re.match(r"model\b[^.\[]", ast.unparse(node)) and called(call) == family.__name__ and not node.col_offset:
-            names = [word.arg for word in call.keywords]
-            try:  # a `**` among them has the name None, which fails too
-                inspect.signature(family).bind(*call.args, **dict.fromkeys([*names, *parameters]))  # type: ignore[arg-type]
-            except (TypeError, ValueError):
-                return None
-            return node
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        class_name = ast.unparse(node.value.func).rpartition(".")[2]
+        starts_its_line = node.col_offset == 0  # or there is no room for the comment
+        if ast.unparse(target) == "model" and class_name == family.__name__ and starts_its_line:
+            return node if _accepts(family, node.value, parameters) else None
     return None
 
 
+def _accepts(family: type, call: ast.Call, parameters: dict[str, Any]) -> bool:
+    names = [keyword.arg for keyword in call.keywords if keyword.arg]
+    if len(names) < len(call.keywords):  # a `**` may hold one of the parameters already
+        return False
+    try:
+        inspect.signature(family).bind(*call.args, **dict.fromkeys([*names, *parameters]))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _can_be_keyword(name: str) -> bool:
-    return name.isidentifier() and not iskeyword(name) and "__" not in name
+    return name.isidentifier() and not iskeyword(name) and "__" not in name  # a pipeline's step__parameter
+
+
+def _with_parameter_dict(text: str, parameters: dict[str, Any], comment: str) -> str:
+    """List the parameters above the statement that calls `train`, and apply them in that call."""
+    call = _train_call(text)
+    argument = call.args[0] if call.args else next(word.value for word in call.keywords if word.arg == "model")
+    start, end = _span(text, argument)
+    text = f"{text[:start]}as_model({text[start:end]}).changed(**tuned_parameters){text[end:]}"
+
+    statements = ast.parse(text).body
+    entries = "".join(f"    {_literal(name)}: {_literal(value)},\n" for name, value in parameters.items())
+    values = f"{{\n{entries}}}"
+    if any(ast.unparse(statement).startswith("tuned_parameters =") for statement in statements):
+        values = f"tuned_parameters | {values}"  # the script was tuned before, and the later values win
+    block = f"from foldstack.models import as_model\n\n{comment}tuned_parameters = {values}\n"
+
+    statement = next(statement for statement in statements if _train_calls(statement))
+    first_line = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+    lines = text.split("\n")
+    lines.insert(first_line - 1, block)
+    return "\n".join(lines)
 
 
 def _with_keywords(text: str, call: ast.Call, values: dict[str, Any]) -> str:
-    """Edits run from the end backwards, so that each leaves the places of the next as they were."""
-    present = {word.arg: word for word in call.keywords if word.arg in values}
-    added = [f"{name}={_written(value)}" for name, value in values.items() if name not in present]
-    edits = [(*_span(text, word), f"{name}={_written(values[str(name)])}") for name, word in present.items()]
-    closing = _span(text, call)[1] - 1
-    given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
-    if added and (arguments := [_span(text, node) for node in given]):
-        start, end = max(arguments)
-        if not re.match(r"[\s)]*,", re.sub("#.*", "", text[end:closing])):
-            edits.append((end, end, ","))
-        indent, last_line = (text[text.rfind("\n", 0, place) + 1 : place] for place in (start, closing))
-        if last_line.strip():
-            edits.append((closing, closing, f" {', '.join(added)}"))
-        else:
-            lines = "".join(f"{indent[: len(indent) - len(indent.lstrip())]}{item},\n" for item in added)
-            edits.append((closing - len(last_line), closing - len(last_line), lines))
-    elif added:
-        edits.append((closing, closing, ", ".join(added)))
-    for start, end, new in sorted(edits, key=lambda edit: edit[0])[::-1]:
-        text = text[:start] + new + text[end:]
+    """Replace the keyword arguments that the call has, and append the others."""
+    arguments = {name: f"{name}={_literal(value)}" for name, value in values.items()}
+    edits = [(*_span(text, word), arguments.pop(word.arg)) for word in call.keywords if word.arg in arguments]
+    if arguments:
+        edits += _appending_edits(text, call, list(arguments.values()))
+    # From the end backwards, so that each edit leaves the positions of the next as they were.
+    edits.sort(key=lambda edit: edit[0])
+    for start, end, replacement in reversed(edits):
+        text = text[:start] + replacement + text[end:]
     return text
+
+
+def _appending_edits(text: str, call: ast.Call, new_arguments: list[str]) -> list[Edit]:
+    closing = _span(text, call)[1] - 1
+    existing: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+    if not existing:
+        return [(closing, closing, ", ".join(new_arguments))]
+
+    last_start, last_end = max(_span(text, node) for node in existing)
+    after_last = re.sub("#.*", "", text[last_end:closing])
+    edits: list[Edit] = [] if "," in after_last else [(last_end, last_end, ",")]
+    before_closing = _line_before(text, closing)
+    if before_closing.strip():
+        return [*edits, (closing, closing, f" {', '.join(new_arguments)}")]
+
+    # The bracket has a line of its own, so each new argument gets one too.
+    last_line = _line_before(text, last_start)
+    indent = last_line.removesuffix(last_line.lstrip())
+    line_start = closing - len(before_closing)
+    return [*edits, (line_start, line_start, "".join(f"{indent}{argument},\n" for argument in new_arguments))]
+
+
+def _line_before(text: str, position: int) -> str:
+    return text[:position].rpartition("\n")[2]
 
 
 def _span(text: str, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int]:
     """In characters; the parser counts bytes."""
     lines = text.split("\n")
 
-    def place(line: int, column: int) -> int:
-        return sum(len(earlier) + 1 for earlier in lines[: line - 1]) + len(lines[line - 1].encode()[:column].decode())
+    def position(line: int, column: int) -> int:
+        line_start = sum(len(earlier) + 1 for earlier in lines[: line - 1])
+        return line_start + len(lines[line - 1].encode()[:column].decode())
 
     assert node.end_lineno and node.end_col_offset is not None
-    return place(node.lineno, node.col_offset), place(node.end_lineno, node.end_col_offset)
+    return position(node.lineno, node.col_offset), position(node.end_lineno, node.end_col_offset)
 
 
-def _written(value: Any) -> str:
+def _literal(value: Any) -> str:
+    """Text in double quotes where that is safe, as in the shipped scripts."""
     return json.dumps(value) if isinstance(value, str) and value.isascii() else repr(value)
 
 
-def _same_code(path: Path, text: str) -> bool:
+def _is_same_code(path: Path, text: str) -> bool:
     try:
         return ast.dump(ast.parse(path.read_bytes())) == ast.dump(ast.parse(text))
     except SyntaxError:
         return False
 
 
-def _laid_out(folder: Folder) -> dict[str, Path]:
+def _copy_shipped_scripts(folder: Folder) -> None:
     """A folder uses the shipped scripts only while it has none, so the first of its own must bring them along."""
-    for path in numbered_scripts(folder).values():
+    for path in folder.scripts().values():
         if not (folder.src / path.name).exists():
             write_bytes(folder.src / path.name, path.read_bytes())
-    return numbered_scripts(folder)
 
 
 def _next_number(scripts: dict[str, Path]) -> int:
+    """After the last model, and before the stack."""
     numbers = {name: int(match[1]) for name, path in scripts.items() if (match := NUMBERED.fullmatch(path.name))}
-    last = numbers.get(LAST_STAGE, 90)
-    return min(last - 1, max([FIRST_NUMBER, *(number + 1 for number in numbers.values() if number < last)]))
+    stack_number = numbers.get(LAST_STAGE, STACK_NUMBER)
+    last_model = max((number for number in numbers.values() if number < stack_number), default=0)
+    return min(stack_number - 1, max(FIRST_NUMBER, last_model + 1))
