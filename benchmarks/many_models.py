@@ -13,7 +13,7 @@ import pandas as pd
 from harness import command, measure, new_competition
 
 from foldstack import load_competition
-from foldstack.models.links import chances
+from foldstack.models.base import probabilities
 from foldstack.store.predictions import write_predictions
 
 
@@ -31,7 +31,7 @@ def main(classes: int = 2, rows: int = 500_000, models: int = 100) -> None:
     families = [rng.uniform(0.4, 1.5) * rng.standard_normal(shape, np.float32) for _ in range(8)]
     for number in range(models):
         scores = signal + families[number % 8] + rng.uniform(0.2, 1) * rng.standard_normal(shape, np.float32)
-        predictions = chances(scores * rng.uniform(0.6, 1.2), classes)
+        predictions = probabilities(scores * rng.uniform(0.6, 1.2), classes)
         write_predictions(folder / f"oof/m{number}", competition, predictions[:rows], predictions[rows:])
     found = measure(command(folder, "stack"), watch_memory=True)
     busy = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])

@@ -1,8 +1,5 @@
 """Every shipped script passes the same checks on every kind of target, through the real CV loop."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldstack import InputError, load_competition
+from foldstack.budget.costs import cost_model
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.core.scripts import numbered_scripts
 from foldstack.features.dataset import build_dataset
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.metrics.losses import Loss
 from foldstack.models import GaussianProcess, LightGBM
-from foldstack.models.base import Batch, FitContext
+from foldstack.models.base import FitContext, LabelledRows
 from foldstack.parallel.jobs import Job, WorkerContext
 from foldstack.training.cv import Terms, advised_steps, cross_validate, is_starved
 from foldstack.training.fit import FoldResult
@@ -26,7 +24,7 @@ from foldstack.training.spec import is_model_script, make_recipe, read_recipe
 
 SHIPPED = Folder(TEMPLATE)
 RECIPES = [read_recipe(SHIPPED, path) for path in numbered_scripts(SHIPPED).values() if is_model_script(path)]
-RECIPES = [recipe for recipe in RECIPES if recipe.model.runs_unasked()]
+RECIPES = [recipe for recipe in RECIPES if recipe.model.runs_by_default]
 TARGETS = {
     "auc": lambda t: t.x1 > 0,
     "accuracy": lambda t: np.where(t.index == 5, "rare", pd.cut(t.x1, [-9, -0.5, 0.5, 9], labels=list("abc"))),
@@ -68,7 +66,7 @@ def test_a_shipped_script_learns(recipe, problem):
 @pytest.mark.parametrize("recipe", {type(r.model): r for r in RECIPES}.values(), ids=lambda recipe: recipe.name)
 @pytest.mark.parametrize("problem", ["auc"], indirect=True)
 def test_settings_from_a_familys_space_train_to_the_same_bytes_twice(recipe, problem):
-    model = recipe.model.changed(**recipe.model.space(_Draw(np.random.default_rng(0)))).with_effort(0.3)
+    model = cost_model(recipe.model.changed(**recipe.model.space(_Draw(np.random.default_rng(0))))).with_effort(0.3)
     first, second = (outcome_of(make_recipe(None, model, "drawn"), *problem) for _ in range(2))
     assert first.oof.tobytes() == second.oof.tobytes() and first.test.tobytes() == second.test.tobytes()
 
@@ -121,27 +119,16 @@ def test_a_gaussian_process_takes_few_rows_and_equal_ones(seed, count, classes, 
     rng = np.random.default_rng(seed)
     x = (rng.integers(0, 2, (count, 3)) * spread).astype(np.float32)
     y = np.arange(count) % classes if classes else rng.normal(size=count)
-    lesson = FitContext(Batch(x, y.astype(float), None), None, classes, Loss.SQUARED, {}, seed, steps=1)
-    found = GaussianProcess(updates=8).fit(lesson).predict(x)
+    context = FitContext(LabelledRows(x, y.astype(float), None), None, classes, Loss.SQUARED, {}, seed, iterations=1)
+    found = GaussianProcess(updates=8).fit(context).fitted.predict(x)
     assert np.isfinite(found).all() and (not classes or 0 < found.min() <= found.max() < 1)
 
 
 def test_only_a_fold_that_the_clock_stopped_far_too_soon_is_starved():
     advisers = [FoldResult(b"", [[9, 5, 2.1, 2, 2.2]])]
-    assert is_starved(FoldResult(b"", taken=[2], is_repeatable=False), advisers)
-    assert not is_starved(FoldResult(b"", taken=[3], is_repeatable=False), advisers)
-    assert not is_starved(FoldResult(b"", taken=[2]), advisers)
-
-
-def test_our_lightgbm_loads_no_scikit_learn_and_leaves_the_competitors_whole():
-    code = (
-        "import sys; from foldstack.core.libraries import import_library; ours = import_library('lightgbm');"
-        "assert 'sklearn' not in sys.modules;"
-        "import lightgbm, numpy; x = numpy.arange(100.)[:, None];"
-        "lightgbm.LGBMRegressor(verbose=-1).fit(x, x[:, 0]); ours.train({'verbose': -1}, ours.Dataset(x, x[:, 0]), 2)"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert is_starved(FoldResult(b"", iterations=[2], timed_out=True), advisers)
+    assert not is_starved(FoldResult(b"", iterations=[3], timed_out=True), advisers)
+    assert not is_starved(FoldResult(b"", iterations=[2]), advisers)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 2, 3]), st.integers(1, 70), st.sampled_from([1, 500]))
@@ -150,7 +137,6 @@ def test_lightgbm_predicts_in_passes_what_its_library_predicts_at_once(seed, cla
 
     rng = np.random.default_rng(seed)
     x, y = rng.normal(size=(80, 3)), np.arange(80) % classes if classes else rng.normal(size=80)
-    lesson = FitContext(Batch(x, y, None), None, classes, Loss.SQUARED, {}, seed)
-    fitted = LightGBM(n_estimators=70, min_data_in_leaf=smallest_leaf).fit(lesson)
-    fitted.keep(rounds)
+    context = FitContext(LabelledRows(x, y, None), None, classes, Loss.SQUARED, {}, seed)
+    fitted = LightGBM(n_estimators=70, min_data_in_leaf=smallest_leaf).fit(context).fitted.truncated(rounds)
     assert np.allclose(fitted.predict(x), lightgbm.Booster(model_str=fitted.text).predict(x, num_iteration=rounds))

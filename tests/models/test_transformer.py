@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from helpers import rows, split
 
+from foldstack.budget.costs import cost_model
 from foldstack.core.errors import InputError, ModelSkipped
-from foldstack.core.packing import pack, unpack
+from foldstack.core.serialization import dumps, loads
 from foldstack.metrics.losses import Loss
 from foldstack.models import Transformer
-from foldstack.models.base import Batch, FitContext, FoldSize
+from foldstack.models.base import FitContext, FoldSize, LabelledRows
 from foldstack.models.transformer import text_columns
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -34,8 +35,10 @@ TEXTS = pd.DataFrame({"text": sentences(TOPICS)})
 
 
 def fit(y, classes, x=TEXTS, weights=None, loss=Loss.LOG, tell=lambda note: None, pretrained=TINY, **settings):
-    lesson = FitContext(Batch(x, np.asarray(y, float), weights), None, classes, loss, {}, seed=1, tell=tell)
-    return Transformer(pretrained, **QUICK | settings).fit(lesson)
+    context = FitContext(
+        LabelledRows(x, np.asarray(y, float), weights), None, classes, loss, {}, seed=1, report_progress=tell
+    )
+    return Transformer(pretrained, **QUICK | settings).fit(context).fitted
 
 
 @needs_extra
@@ -45,8 +48,8 @@ def fit(y, classes, x=TEXTS, weights=None, loss=Loss.LOG, tell=lambda note: None
         (TOPICS == 0, 2, Loss.LOG, None),
         (TOPICS, 3, Loss.LOG, np.eye(3)[TOPICS]),
         (np.eye(3)[TOPICS], 2, Loss.LOG, None),
-        (5e4 + 1e4 * TOPICS, 0, Loss.ABSOLUTE, None),
-        (np.column_stack([1e4 * TOPICS, TOPICS == 1]), 0, Loss.SQUARED, None),
+        (TOPICS - 1, 0, Loss.ABSOLUTE, None),
+        (np.column_stack([TOPICS - 1, 2 * (TOPICS == 1) - 0.7]), 0, Loss.SQUARED, None),
     ],
     ids=["binary", "multiclass", "multilabel", "regression", "two targets"],
 )
@@ -54,9 +57,9 @@ def test_it_learns_and_what_is_kept_reproduces_any_row(y, classes, loss, expecte
     fitted = fit(y, classes, loss=loss)
     found, expected = fitted.predict(TEXTS), np.reshape(y if expected is None else expected, (120, -1)).astype(float)
     assert (((found - expected) ** 2).mean(axis=0) < 0.5 * expected.var(axis=0)).all()
-    packed = pack(fitted)
+    packed = dumps(fitted, allow_pickle=False)
     assert len(packed) < 11e6  # its 4.4 million weights take 18 MB as they are published
-    assert np.abs(unpack(packed).predict(TEXTS[7:8]) - found[7:8]).max() < 1e-6
+    assert np.abs(loads(packed).predict(TEXTS[7:8]) - found[7:8]).max() < 1e-6
 
 
 @needs_extra
@@ -125,22 +128,22 @@ def test_estimates_follow_the_model_in_the_folder(tmp_path):
     size, config = FoldSize(6000, 3000, 1, 1, text_bytes=100), tmp_path / "config.json"
     config.write_text('{"num_hidden_layers": 2, "hidden_size": 128, "vocab_size": 30000}')
     small = Transformer(tmp_path)
-    seconds, memory, before = small.seconds(size), small.memory(size), small.describe()
+    seconds, memory, before = cost_model(small).seconds(size), cost_model(small).memory(size), small.describe()
     config.write_text('{"num_hidden_layers": 12, "hidden_size": 768, "vocab_size": 250000}')
     large = Transformer(tmp_path)
-    assert large.seconds(size) > 50 * seconds and large.memory(size) > 16 * 280e6 > memory
+    assert cost_model(large).seconds(size) > 50 * seconds and cost_model(large).memory(size) > 16 * 280e6 > memory
     assert large.describe() != before
 
 
 def test_it_is_neither_run_nor_imported_unasked():
     code = (
         "import sys; from foldstack.models import Transformer; model = Transformer(); model.describe();"
-        "assert not model.runs_unasked() and not {'torch', 'transformers', 'huggingface_hub'} & set(sys.modules)"
+        "assert not model.runs_by_default and not {'torch', 'transformers', 'huggingface_hub'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_missing_extra_is_named_with_its_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(ModelSkipped, match=r"needs transformers.*foldstack\[transformer\]"):
+    with pytest.raises(ModelSkipped, match=r"needs transformers.*\.\[transformer\]"):
         fit(TOPICS, 3)

@@ -12,6 +12,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from foldstack.budget.costs import cost_model
 from foldstack.commands.reporting import Reporter
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
@@ -125,7 +126,7 @@ def _own_turn(path: Path, deadline: float) -> Iterator[bool]:
 
 def _shortcuts(recipe: TrainSpec, study: Study) -> str:
     """The settings that make a trial quicker than the script."""
-    quicker = recipe.model.with_effort(study.about["effort"]).parameters.items()
+    quicker = cost_model(recipe.model).with_effort(study.about["effort"]).parameters.items()
     return ", ".join(f"{name}={value}" for name, value in quicker if recipe.model.parameters.get(name) != value)
 
 

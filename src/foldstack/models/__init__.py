@@ -1,7 +1,10 @@
-"""The model families. Each takes its own library's parameters, and imports that library only to fit."""
+"""The model families. Each takes its own library's parameters, and imports that library only when it must."""
 
+from typing import TYPE_CHECKING
+
+from foldstack.core.errors import InputError, ModelSkipped
 from foldstack.features.views import View
-from foldstack.models.base import FitContext, Fitted, Model
+from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, FoldSize, Model
 from foldstack.models.catboost import CatBoost
 from foldstack.models.gaussian_process import GaussianProcess
 from foldstack.models.lightgbm import LightGBM
@@ -9,7 +12,7 @@ from foldstack.models.linear import Linear
 from foldstack.models.mlp import MLP
 from foldstack.models.sklearn import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
 from foldstack.models.transformer import Transformer
-from foldstack.models.wrappers import Estimator, Function, as_model
+from foldstack.models.wrappers import HOW_TO_UPGRADE, Estimator, Function, as_model
 from foldstack.models.xgboost import XGBoost
 
 __all__ = [
@@ -18,16 +21,20 @@ __all__ = [
     "SVM",
     "AdaBoost",
     "CatBoost",
+    "EarlyStopping",
     "Estimator",
     "ExtraTrees",
+    "FitContext",
+    "FitResult",
     "Fitted",
+    "FoldSize",
     "Function",
     "GaussianProcess",
     "GradientBoosting",
-    "FitContext",
     "LightGBM",
     "Linear",
     "Model",
+    "ModelSkipped",
     "RandomForest",
     "Transformer",
     "Tree",
@@ -35,3 +42,11 @@ __all__ = [
     "XGBoost",
     "as_model",
 ]
+
+
+if not TYPE_CHECKING:  # where it would make every misspelt name look right
+
+    def __getattr__(name: str) -> None:
+        if name == "Lesson":
+            raise InputError(f"foldstack.models.Lesson is now FitContext. {HOW_TO_UPGRADE}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

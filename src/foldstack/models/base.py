@@ -1,6 +1,7 @@
-"""What a model is: it names a view of the features, fits, and predicts."""
+"""The model protocol: a family asks for a view of the features, fits on a `FitContext` and returns a `FitResult`."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,25 +13,37 @@ from foldstack.core.errors import ModelSkipped
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss, training_loss
 
-SMALL_GAIN = 1e-4
+MIN_IMPROVEMENT = 1e-4  # relative; without it, a loss that creeps towards its floor would never stop a fit
 
 
 @dataclass(frozen=True)
-class Batch:
+class LabelledRows:
+    """Training or validation rows.
+
+    Attributes:
+        x: The features, in the form that the model's view names.
+        y: Class indices or values: a vector, or a column per target for a `multi_output` model. Never NaN.
+        weights: A weight per row, or None if all count equally.
+    """
+
     x: Any
-    y: np.ndarray  # class indices or values: a vector, or a column per target for a model that fits them together
-    weights: np.ndarray | None
+    y: np.ndarray
+    weights: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "LabelledRows":
+        """The rows where a boolean mask is true."""
+        return LabelledRows(self.x[rows], self.y[rows], None if self.weights is None else self.weights[rows])
 
 
 @dataclass(frozen=True)
 class FoldSize:
-    """One fold's work, for estimates of time and memory."""
+    """One fold's work, for `Model.check` and for estimates of time and memory."""
 
     rows: int
-    asked: int  # rows to predict
+    predicted_rows: int
     columns: int
-    outputs: int  # classes, or 1
-    terms: int = 0  # entries per row in the sparse columns
+    outputs: int  # the number of classes of a multiclass target, else 1
+    sparse_entries: int = 0  # per row, in the sparse columns
     rare_columns: int = 0  # of `columns`, those that are nearly always 0
     has_classes: bool = False
     has_text: bool = False
@@ -39,128 +52,201 @@ class FoldSize:
     on_gpu: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class FitContext:
-    """One fit. A model that learns in steps (rounds, epochs) calls `enough` after each."""
+    """The input of one fit.
 
-    train: Batch
-    watch: Batch | None  # for `enough` only; the step that is kept is chosen from other rows
-    classes: int  # 0 for regression
-    loss: Loss
-    categories: dict[int, int]  # column -> levels
-    seed: int
+    Attributes:
+        train: The training rows.
+        valid: The validation set of an `iterative` model, or None when its number of iterations is already known.
+            Use it for `EarlyStopping` only: anything else that is learned from it makes the CV score optimistic.
+        n_classes: The number of classes, or 0 for regression.
+        loss: The training loss that suits the competition's metric.
+        categories: For each column of category codes, its number of levels.
+        seed: Differs between folds, and between the fits of `seeds=N`.
+        threads: How many cores the fit may use.
+        device: "cpu" or "cuda:0".
+        iterations: Stop after exactly this many. `EarlyStopping` sees to it.
+        deadline: When to stop, on `time.monotonic()`. `EarlyStopping` sees to it.
+        target_scale: What each target was divided by, if it was standardised.
+        report_progress: Shows a short note beside the progress bar.
+    """
+
+    train: LabelledRows
+    valid: LabelledRows | None = None
+    n_classes: int = 0
+    loss: Loss = Loss.SQUARED
+    categories: dict[int, int] = field(default_factory=dict)
+    seed: int = 0
     threads: int = 1
     device: str = "cpu"
-    steps: int | None = None  # stop after exactly this many
-    stop_at: float = np.inf  # on time.monotonic()
-    tell: Callable[[str], None] = lambda note: None  # shown beside the progress bar
-    curve: list[float] = field(default_factory=list)
-    taken: int = 0
-    best: int = 0
-    out_of_time: bool = False
+    iterations: int | None = None
+    deadline: float = math.inf
+    target_scale: float | np.ndarray = 1.0
+    report_progress: Callable[[str], None] = lambda note: None
 
-    def enough(self, watched_loss: float | None, patience: float) -> bool:
-        self.taken += 1
-        if watched_loss is not None:
-            self.curve.append(float(watched_loss))
-            # Without a margin, a loss that creeps towards its floor would never stop the fit.
-            if watched_loss < self.curve[self.best] * (1 - SMALL_GAIN) - self.curve[0] * SMALL_GAIN / 2:
-                self.best = self.taken - 1
-        if self.taken == self.steps or self.curve and self.taken - 1 - self.best >= patience:
-            return True
-        self.out_of_time = time.monotonic() > self.stop_at
-        return self.out_of_time
-
-    def watched_loss(self, predict: Callable[[Any], np.ndarray]) -> float | None:
-        if self.watch is None:
+    def validation_loss(self, predict: Callable[[Any], np.ndarray]) -> float | None:
+        """The loss of `predict(valid.x)` in the target's own units, or None if there is no validation set."""
+        if self.valid is None:
             return None
-        y, predictions = (part.reshape(len(part), -1) for part in (self.watch.y, predict(self.watch.x)))
-        return training_loss(self.loss, y, predictions, self.watch.weights)
+        rows = len(self.valid.y)
+        y = self.valid.y.reshape(rows, -1) * self.target_scale
+        predictions = predict(self.valid.x).reshape(rows, -1) * self.target_scale
+        return training_loss(self.loss, y, predictions, self.valid.weights)
+
+
+class EarlyStopping:
+    """Counts the iterations (rounds, epochs) of a fit, records its validation curve, and says when to stop.
+
+    Args:
+        context: The fit's context, which may fix the number of iterations or set a deadline.
+        patience: How many iterations without improvement end the fit.
+        obey_deadline: False where all the work is done before the first iteration is scored.
+    """
+
+    def __init__(self, context: FitContext, patience: float = math.inf, obey_deadline: bool = True) -> None:
+        self.patience = patience
+        self.curve: list[float] = []
+        self.iterations = 0
+        self.timed_out = False
+        self._limit = context.iterations
+        self._deadline = context.deadline if obey_deadline else math.inf
+        self._best = 0  # an index into the curve
+
+    def should_stop(self, validation_loss: float | None) -> bool:
+        """Call once after each iteration, with None if there is no validation set."""
+        self.iterations += 1
+        if validation_loss is not None:
+            self._record(float(validation_loss))
+        since_best = len(self.curve) - 1 - self._best
+        if self.iterations == self._limit or since_best >= self.patience:
+            return True
+        self.timed_out = time.monotonic() > self._deadline
+        return self.timed_out
+
+    def _record(self, loss: float) -> None:
+        self.curve.append(loss)
+        margin = MIN_IMPROVEMENT * (self.curve[self._best] + self.curve[0] / 2)
+        if loss < self.curve[self._best] - margin:
+            self._best = len(self.curve) - 1
 
 
 class Fitted:
-    importances: np.ndarray | None = None  # per column of the view
-    device = "cpu"  # where to predict, for a model that has the choice
+    """A fitted model. A dataclass marked `@stored_as` is saved as data; any other subclass is pickled."""
 
     def predict(self, x: Any) -> np.ndarray:
-        """Values, the chance of class 1, or with more classes a column for each."""
+        """Values, the probability of class 1, or with more than two classes a column of probabilities for each."""
         raise NotImplementedError
 
-    def keep(self, steps: int) -> None:
-        """Go back to the state after this many steps. Only for models that learn in steps."""
+    def truncated(self, iterations: int) -> "Fitted":
+        """The model as it was after this many iterations. An `iterative` family must define it."""
+        raise NotImplementedError(f"{type(self).__name__} comes from an iterative model, so it needs `truncated`")
+
+    def on_device(self, device: str) -> "Fitted":
+        """The same model, predicting on this device if it has the choice."""
+        return self
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """The output of one fit.
+
+    Attributes:
+        fitted: The fitted model.
+        stopping: The `EarlyStopping` that the fit used, if any.
+        importances: A non-negative number per column of `x`, if the family has any.
+    """
+
+    fitted: Fitted
+    stopping: EarlyStopping | None = None
+    importances: np.ndarray | None = None
 
 
 class Model:
-    """Only `fit` is required. The rest lets the planner and `foldstack tune` do more with a family."""
+    """A family of models with its parameters. A subclass must define `fit`; the rest is optional.
+
+    Args:
+        view: The form of the features, if not the family's own.
+        **parameters: Kept in `self.parameters`, recorded with the result, and replaced by `changed`.
+
+    Attributes:
+        library: The module that the family needs.
+        extra: The optional dependency group of this project that installs it.
+        iterative: It uses `EarlyStopping`, and its `Fitted` can be truncated.
+        multi_output: It fits several targets at once.
+        standardises_target: It is given a regression target with mean 0 and standard deviation 1.
+        uses_gpu: It can train on `FitContext.device`.
+        runs_by_default: `foldstack run` trains it even when `--models` does not name it.
+    """
 
     view = View.ENCODED
     parameters: dict[str, Any] = {}  # never changed in place
-    library: ClassVar[str] = "sklearn"  # the module that it needs
-    extra: ClassVar[str | None] = None  # foldstack's optional extra that brings it
-    fits_targets_together: ClassVar[bool] = False
-    learns_in_steps: ClassVar[bool] = False
-    has_short_steps: ClassVar[bool] = False  # so the clock can stop it in good time
-    is_booster: ClassVar[bool] = False
-    uses_gpu: ClassVar[bool] = False
-    same_with_any_threads: ClassVar[bool] = False
-    varies_with_seed: ClassVar[bool] = True
-    promise: ClassVar[float] = 1.0  # how much the family usually adds to a stack; orders the planner's first round
+    library: ClassVar[str] = "sklearn"
+    extra: ClassVar[str | None] = None
+    iterative = False
+    multi_output = False
+    standardises_target = False
+    uses_gpu = False
+    runs_by_default = True
 
-    def __init__(self, view: View | None = None, **parameters: Any) -> None:
-        self.view = View[view.upper()] if isinstance(view, str) else view or self.view
+    def __init__(self, view: View | str | None = None, **parameters: Any) -> None:
+        if isinstance(view, str):
+            view = View[view.upper()]
+        self.view = view or self.view
         self.parameters = parameters
 
-    def fit(self, lesson: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FitResult:
+        """Fit on `context.train`, changing neither the model nor the context."""
         raise NotImplementedError
 
-    def runs_unasked(self) -> bool:
-        """Whether `foldstack run` includes it when --models does not name it."""
-        return True
-
-    def lacking(self, module: str) -> ModelSkipped:
-        fix = f"; `pip install 'foldstack[{self.extra}]'` adds it" if self.extra else ""
-        return ModelSkipped(f"it needs {module}, which is not installed{fix}")
-
-    def promise_on(self, size: FoldSize) -> float:
-        return self.promise
-
     def check(self, size: FoldSize) -> None:
-        """Raise ModelSkipped to bow out."""
-
-    def seconds(self, size: FoldSize) -> float:
-        """A rough cost of one fold on one core. The planner corrects it by what it measures."""
-        return 0.1 + 1e-6 * size.rows * size.columns
-
-    def predicting(self, size: FoldSize) -> float:
-        """How long a fold's predictions take, as a share of its fit."""
-        return 0.2
-
-    def memory(self, size: FoldSize) -> float:
-        """Rough bytes for one fold."""
-        return 12.0 * (size.rows + size.asked) * (size.columns + 2 * size.terms + 2 * size.outputs)
-
-    def with_effort(self, effort: float) -> Self:
-        """About `effort` times as costly, or as near to that as still makes sense."""
-        return self
+        """Raise `ModelSkipped` if the family does not suit data of this size."""
 
     def space(self, trial: Any) -> dict[str, Any]:
-        """Parameters to try, suggested by an Optuna trial."""
+        """Parameters for `foldstack tune` and the planner to try, suggested by an Optuna trial."""
         return {}
 
     def changed(self, **parameters: Any) -> Self:
-        twin = copy.copy(self)
-        twin.parameters = self.parameters | parameters
-        return twin
+        """A copy with these parameters added or replaced."""
+        changed = copy.copy(self)
+        changed.parameters = self.parameters | parameters
+        return changed
 
     def describe(self) -> dict[str, Any]:
+        """The settings that are recorded with a result."""
         return {"view": str(self.view.name).lower(), **self.parameters}
+
+    def missing_library(self, module: str) -> ModelSkipped:
+        """The reason to give when `module` is not installed."""
+        fix = f"; `pip install -e '.[{self.extra}]'` in a clone of foldstack adds it" if self.extra else ""
+        return ModelSkipped(f"it needs {module}, which is not installed{fix}")
+
+
+class _Default:
+    def __repr__(self) -> str:
+        return "<default>"
+
+
+DEFAULT: Any = _Default()  # an argument that was left out; None will not do, since libraries give it a meaning
+
+
+def given_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """From a constructor's `locals()`, the arguments that its caller gave, with those in `**parameters`."""
+    not_arguments = ("self", "__class__", "parameters")
+    named = {name: value for name, value in arguments.items() if name not in not_arguments and value is not DEFAULT}
+    return named | arguments["parameters"]
 
 
 def require_at_most(count: float, limit: float, what: str) -> None:
+    """For `Model.check`: skip the model if a fold has more than `limit` of `what`."""
     if count > limit:
         raise ModelSkipped(f"it takes too long on more than {limit:,.0f} {what}, and a fold has {count:,.0f}")
 
 
-def rounded(value: float) -> float:
-    """To two digits, so that a derived setting reads well."""
-    return float(f"{value:.2g}")
+def probabilities(logits: np.ndarray, n_classes: int) -> np.ndarray:
+    """Softmax with more than two classes, else the sigmoid of each logit."""
+    largest = 30  # keeps every probability above 0, and so its logarithm finite
+    if n_classes <= 2:
+        return 1 / (1 + np.exp(-logits.clip(-largest, largest)))
+    powers = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -largest))
+    return powers / powers.sum(axis=1, keepdims=True)

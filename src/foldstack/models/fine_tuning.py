@@ -1,10 +1,10 @@
-"""One fold of a transformer, on Hugging Face's Trainer."""
+"""Training and applying one fold of a transformer, with torch and Hugging Face's Trainer."""
 
 import gc
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,118 +17,162 @@ from torch.nn import functional
 
 from foldstack.core.errors import InputError, suggestion
 from foldstack.metrics.losses import Loss
-from foldstack.models.base import FitContext, Fitted
-from foldstack.models.links import chances
-from foldstack.models.pretrained import Pretrained, quieten_hub
+from foldstack.models.base import FitContext
+from foldstack.models.transformer import FittedTransformer, Pretrained, disable_hub_extras
 
-quieten_hub()
+disable_hub_extras()
 import transformers  # noqa: E402
 
-transformers.logging.set_verbosity_error()  # every fold would warn that the new head is untrained
+transformers.logging.set_verbosity_error()  # every fold would warn that the new classifier is untrained
 transformers.logging.disable_progress_bar()
 
 Tokens = dict[str, np.ndarray]
+Files = tuple[tuple[str, bytes], ...]  # names and contents
 TOKENS_PER_BATCH = 2048  # in prediction
 ROWS_PER_CALL = 2000  # to the tokenizer, whose lists of Python integers are large
+FIRST_BF16_GPU = 8  # Ampere's compute capability
 
 
 def fine_tune(
-    lesson: FitContext,
+    context: FitContext,
     pretrained: Pretrained,
     columns: list[str],
     max_length: int,
     freeze_embeddings: bool,
     **training_arguments: Any,
-) -> Fitted:
-    if lesson.device != "cpu" and not torch.cuda.is_available():
+) -> FittedTransformer:
+    if context.device != "cpu" and not torch.cuda.is_available():
         raise InputError(f"torch {torch.__version__} cannot use the GPU. Install a CUDA build, or leave out --device.")
-    torch.set_num_threads(lesson.threads)
-    y = lesson.train.y.reshape(len(lesson.train.y), -1)
-    centre, spread = (0.0, 1.0) if lesson.classes else (y.mean(axis=0), y.std(axis=0) + 1e-12)
-    weights = np.ones(len(y)) if lesson.train.weights is None else lesson.train.weights
-    labels = np.column_stack([(y - centre) / spread, weights]).astype(np.float32)
+    torch.set_num_threads(context.threads)
+    train = context.train
+    y = train.y.reshape(len(train.y), -1)
+    row_weights = np.ones(len(y)) if train.weights is None else train.weights
+    labels = np.column_stack([y, row_weights]).astype(np.float32)
+    outputs = context.n_classes if context.n_classes > 2 else y.shape[1]
 
     with TemporaryDirectory() as unused:  # the Trainer wants a folder even when it saves nothing
-        arguments = _arguments(lesson, unused, training_arguments)
-        transformers.set_seed(arguments.seed)  # for the new head
-        network, reader = _load(pretrained, lesson.classes if lesson.classes > 2 else y.shape[1], max_length)
+        arguments = _training_arguments(context, unused, training_arguments)
+        transformers.set_seed(arguments.seed)  # for the new classifier
+        network, files = _load(pretrained, outputs)
         network.get_input_embeddings().requires_grad_(not freeze_embeddings)
-        rows = list(zip(reader.tokens(lesson.train.x[columns]), labels, strict=True))
-        _Trainer(lesson, network, arguments, partial(_collate, reader), rows).train()
-    halved = {name: _halved(tensor) for name, tensor in network.state_dict().items()}
-    fitted = _TransformerFit(reader, columns, halved, lesson.classes, centre, spread, lesson.device)
+        tokenizer = _tokenizer(files, max_length)
+        rows = list(zip(tokenizer.tokenize(train.x[columns]), labels, strict=True))
+        _Trainer(context, network, arguments, partial(_collate, tokenizer), rows).train()
+    weights = {name: _half_precision(tensor) for name, tensor in network.state_dict().items()}
     del network
     _release_memory()
-    return fitted
+    return FittedTransformer(dict(files), max_length, columns, weights, context.n_classes)
 
 
-def _arguments(lesson: FitContext, folder: str, given: dict[str, Any]) -> Any:
+def predict_outputs(fitted: FittedTransformer, texts: pd.DataFrame) -> np.ndarray:
+    """On a CPU in float64, so that a row's prediction does not depend on the rows beside it."""
+    tokenizer = _tokenizer(tuple(fitted.files.items()), fitted.max_length)
+    rows, config = tokenizer.tokenize(texts), tokenizer.config
+    architecture: Any = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]
+    weights = {name: torch.from_numpy(values) for name, values in fitted.weights.items()}
+    network = architecture.from_pretrained(None, config=config, state_dict=weights, dtype=torch.float32)
+    network.to(fitted.device, torch.float64 if fitted.device == "cpu" else torch.float32)
+
+    lengths = np.array([len(row["input_ids"]) for row in rows])
+    remaining, outputs = np.argsort(-lengths, kind="stable"), np.empty((len(rows), config.num_labels))
+    with torch.inference_mode():
+        while len(remaining):
+            batch_size = max(1, TOKENS_PER_BATCH // lengths[remaining[0]])
+            batch, remaining = np.split(remaining, [batch_size])
+            inputs = tokenizer.pad([rows[row] for row in batch])
+            outputs[batch] = network(**{name: part.to(fitted.device) for name, part in inputs.items()}).logits.cpu()
+    del network
+    _release_memory()
+    return outputs
+
+
+def _training_arguments(context: FitContext, folder: str, given: dict[str, Any]) -> Any:
     known = [field.name for field in fields(transformers.TrainingArguments)]
     for name in given.keys() - known:
         raise InputError(f"transformers.TrainingArguments has no {name!r}.{suggestion(name, known)}")
-    on_gpu = lesson.device != "cpu"
-    has_bf16 = on_gpu and torch.cuda.get_device_capability()[0] >= 8
-    precision = {} if given.keys() & {"bf16", "fp16"} else {"bf16": has_bf16, "fp16": on_gpu and not has_bf16}
-    usual: dict[str, Any] = {"seed": lesson.seed, "report_to": "none", "dataloader_pin_memory": on_gpu, **precision}
+    on_gpu = context.device != "cpu"
+    defaults: dict[str, Any] = {"seed": context.seed, "report_to": "none", "dataloader_pin_memory": on_gpu}
+    if on_gpu and given.keys().isdisjoint({"bf16", "fp16"}):
+        defaults["bf16" if torch.cuda.get_device_capability()[0] >= FIRST_BF16_GPU else "fp16"] = True
     fixed: dict[str, Any] = {
         "output_dir": folder,
         "save_strategy": "no",
         "logging_strategy": "no",
         "disable_tqdm": True,
+        "use_cpu": not on_gpu,
+        "remove_unused_columns": False,
     }
-    fixed |= {"use_cpu": not on_gpu, "remove_unused_columns": False}
-    return transformers.TrainingArguments(**usual | given | fixed)
+    return transformers.TrainingArguments(**defaults | given | fixed)
 
 
-def _load(pretrained: Pretrained, outputs: int, max_length: int) -> tuple[Any, "_Reader"]:
+def _load(pretrained: Pretrained, outputs: int) -> tuple[Any, Files]:
     try:
-        reader = _shared_reader(pretrained.source, outputs, max_length)
-        return transformers.AutoModelForSequenceClassification.from_pretrained(
-            pretrained.source, config=reader.config, dtype=torch.float32, ignore_mismatched_sizes=True
-        ), reader
-    except (OSError, ValueError) as fault:
+        config, files = _config_and_files(pretrained.source, outputs)
+        network = transformers.AutoModelForSequenceClassification.from_pretrained(
+            pretrained.source, config=config, dtype=torch.float32, ignore_mismatched_sizes=True
+        )
+    except (OSError, ValueError) as error:
         raise InputError(
-            f"The pretrained model {pretrained.name!r} could not be loaded: {str(fault).splitlines()[0]} "
+            f"The pretrained model {pretrained.name!r} could not be loaded: {str(error).splitlines()[0]} "
             "Give a name on the Hugging Face Hub or, with no network, a folder that save_pretrained wrote."
         ) from None
+    return network, files
 
 
-def _halved(tensor: torch.Tensor) -> np.ndarray:
-    """All predictions come from these rounded weights, so that what is kept reproduces them."""
+@lru_cache(maxsize=1)
+def _config_and_files(source: str, outputs: int) -> tuple[Any, Files]:
+    """The configuration and tokenizer as the library's own files, which its other versions read with no network."""
+    config = transformers.AutoConfig.from_pretrained(
+        source, trust_remote_code=False, num_labels=outputs, problem_type=None
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    config.pad_token_id = tokenizer.pad_token_id
+    with TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return config, tuple(
+            (path.name, path.read_bytes()) for path in sorted(Path(folder).iterdir()) if path.is_file()
+        )
+
+
+def _half_precision(tensor: torch.Tensor) -> np.ndarray:
     return np.asarray((tensor.half() if tensor.is_floating_point() else tensor).cpu().numpy())
 
 
 def _release_memory() -> None:
     gc.collect()
-    torch.cuda.empty_cache()  # the card's next job may be another library's
+    torch.cuda.empty_cache()  # the GPU's next job may be another library's
 
 
-class _Reader:
+class _CachingTokenizer:
     """A model's tokenizer and configuration. It tokenises each text once."""
 
-    def __init__(self, source: str, max_length: int, **config: Any) -> None:
-        self.config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False, **config)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        self.tokenizer.padding_side = "right"  # or a token's position would depend on the other rows
-        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.config.pad_token_id = self.tokenizer.pad_token_id
+    def __init__(self, files: Files, max_length: int) -> None:
+        with TemporaryDirectory() as folder:
+            for name, content in files:
+                Path(folder, Path(name).name).write_bytes(content)
+            self.config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         positions = getattr(self.config, "max_position_embeddings", 0)
         room = positions - 2 if positions > 0 else sys.maxsize  # RoBERTa's positions start at 2
-        self.max_length = min(max_length, self.tokenizer.model_max_length, room)
-        self._known: dict[tuple[str, ...], Tokens] = {}
+        self.max_length = min(max_length, self._tokenizer.model_max_length, room)
+        self._cache: dict[tuple[str, ...], Tokens] = {}
 
-    def tokens(self, texts: pd.DataFrame) -> list[Tokens]:
+    def tokenize(self, texts: pd.DataFrame) -> list[Tokens]:
         # A blank becomes a space, since some tokenizers would make no token of it.
         rows = list(texts.astype("string").fillna(" ").itertuples(index=False, name=None))
-        new = [row for row in dict.fromkeys(rows) if row not in self._known]
-        for start in range(0, len(new), ROWS_PER_CALL):
-            some = new[start : start + ROWS_PER_CALL]
-            found = self.tokenizer(*map(list, zip(*some, strict=True)), truncation=True, max_length=self.max_length)
-            for place, row in enumerate(some):
-                self._known[row] = {name: np.array(values[place], np.int32) for name, values in found.items()}
-        return [self._known[row] for row in rows]
+        new_rows = [row for row in dict.fromkeys(rows) if row not in self._cache]
+        for start in range(0, len(new_rows), ROWS_PER_CALL):
+            batch = new_rows[start : start + ROWS_PER_CALL]
+            columns = map(list, zip(*batch, strict=True))
+            encoded = self._tokenizer(*columns, truncation=True, max_length=self.max_length)
+            for index, row in enumerate(batch):
+                self._cache[row] = {name: np.array(values[index], np.int32) for name, values in encoded.items()}
+        return [self._cache[row] for row in rows]
 
-    def padded(self, rows: list[Tokens]) -> dict[str, torch.Tensor]:
+    def pad(self, rows: list[Tokens]) -> dict[str, torch.Tensor]:
+        """On the right, or a token's position would depend on the other rows."""
         lengths = np.array([len(row["input_ids"]) for row in rows])
         is_token, batch = np.arange(lengths.max()) < lengths[:, None], {}
         for name in rows[0]:
@@ -136,100 +180,45 @@ class _Reader:
             batch[name][is_token] = np.concatenate([row[name] for row in rows])
         return {name: torch.from_numpy(values) for name, values in batch.items()}
 
-    def __reduce__(self) -> tuple[Callable[..., "_Reader"], tuple[Any, ...]]:
-        """Kept as the library's own files, which other versions of it can read, with no network."""
-        with TemporaryDirectory() as folder:
-            self.config.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
-            files = {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
-        return _reader_from, (files, self.max_length)
+
+_tokenizer = lru_cache(maxsize=1)(_CachingTokenizer)  # the folds that one worker trains share their tokens
 
 
-def _reader_from(files: dict[str, bytes], max_length: int) -> _Reader:
-    with TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        return _Reader(folder, max_length)
-
-
-@lru_cache(maxsize=1)
-def _shared_reader(source: str, outputs: int, max_length: int) -> _Reader:
-    """The folds that one worker trains share their tokens."""
-    return _Reader(source, max_length, num_labels=outputs, problem_type=None)
-
-
-def _collate(reader: _Reader, rows: list[tuple[Tokens, np.ndarray]]) -> dict[str, torch.Tensor]:
+def _collate(tokenizer: _CachingTokenizer, rows: list[tuple[Tokens, np.ndarray]]) -> dict[str, torch.Tensor]:
     tokens, labels = zip(*rows, strict=True)
-    return reader.padded(list(tokens)) | {"labels": torch.from_numpy(np.stack(labels))}
+    return tokenizer.pad(list(tokens)) | {"labels": torch.from_numpy(np.stack(labels))}
 
 
 class _Trainer(transformers.Trainer):
     """With the competition's loss. The last column of the labels is the row's weight."""
 
-    def __init__(self, lesson: FitContext, network: Any, arguments: Any, collate: Any, rows: Any) -> None:
-        super().__init__(network, arguments, collate, rows, callbacks=[_Progress(lesson.tell)])
+    def __init__(self, context: FitContext, network: Any, arguments: Any, collate: Any, rows: Any) -> None:
+        super().__init__(network, arguments, collate, rows, callbacks=[_ProgressCallback(context.report_progress)])
         self.remove_callback(transformers.PrinterCallback)
         self.model_accepts_loss_kwargs = False  # so that it averages over accumulated batches itself
-        self.lesson = lesson
+        self.context = context
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
         labels = inputs.pop("labels")
-        scores, y, weights = model(**inputs).logits.float(), labels[:, :-1], labels[:, -1:]
-        if self.lesson.classes > 2:
-            losses = functional.cross_entropy(scores, y[:, 0].long(), reduction="none")[:, None]
-        elif self.lesson.classes:
-            losses = functional.binary_cross_entropy_with_logits(scores, y, reduction="none")
+        outputs, y, weights = model(**inputs).logits.float(), labels[:, :-1], labels[:, -1:]
+        if self.context.n_classes > 2:
+            losses = functional.cross_entropy(outputs, y[:, 0].long(), reduction="none")[:, None]
+        elif self.context.n_classes:
+            losses = functional.binary_cross_entropy_with_logits(outputs, y, reduction="none")
+        elif self.context.loss is Loss.ABSOLUTE:
+            losses = (outputs - y).abs()
         else:
-            losses = (scores - y).abs() if self.lesson.loss is Loss.ABSOLUTE else (scores - y) ** 2
+            losses = (outputs - y) ** 2
         return (losses * weights).mean()
 
 
-class _Progress(transformers.TrainerCallback):
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self.tell = tell
-        self.told = ""
+class _ProgressCallback(transformers.TrainerCallback):
+    def __init__(self, report_progress: Callable[[str], None]) -> None:
+        self.report_progress = report_progress
+        self.last_note = ""
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         note = f"epoch {math.ceil(state.epoch)}/{state.num_train_epochs} {state.global_step / state.max_steps:.0%}"
-        if note != self.told:
-            self.told = note
-            self.tell(note)
-
-
-@dataclass
-class _TransformerFit(Fitted):
-    reader: _Reader
-    columns: list[str]
-    weights: dict[str, np.ndarray]
-    classes: int
-    centre: Any
-    spread: Any
-    device: str
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"device": "cpu"}  # whoever loads it may have no GPU
-
-    def predict(self, x: Any) -> np.ndarray:
-        scores = self._scores(self.reader.tokens(x[self.columns]))
-        _release_memory()
-        return chances(scores, self.classes) if self.classes else scores * self.spread + self.centre
-
-    def _scores(self, rows: list[Tokens]) -> np.ndarray:
-        """On a CPU in float64, so that a row's prediction does not depend on the rows beside it."""
-        config = self.reader.config
-        architecture: Any = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]
-        network = architecture.from_pretrained(
-            None,
-            config=config,
-            state_dict={name: torch.from_numpy(values) for name, values in self.weights.items()},
-            dtype=torch.float32,
-        )
-        network.to(self.device, torch.float64 if self.device == "cpu" else torch.float32)
-        lengths = np.array([len(row["input_ids"]) for row in rows])
-        waiting, scores = np.argsort(-lengths, kind="stable"), np.empty((len(rows), config.num_labels))
-        with torch.inference_mode():
-            while len(waiting):
-                chosen, waiting = np.split(waiting, [max(1, TOKENS_PER_BATCH // lengths[waiting[0]])])
-                batch = self.reader.padded([rows[row] for row in chosen])
-                scores[chosen] = network(**{name: part.to(self.device) for name, part in batch.items()}).logits.cpu()
-        return scores
+        if note != self.last_note:
+            self.last_note = note
+            self.report_progress(note)

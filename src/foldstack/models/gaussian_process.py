@@ -1,36 +1,49 @@
-"""A Gaussian process that learns which columns matter. scikit-learn's needs rows² × columns of memory for that."""
+"""A Gaussian process with a length scale per column. scikit-learn's needs rows² × columns of memory to learn those.
 
-from dataclasses import dataclass
+benchmarks/gaussian_process.py compares the two.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from foldstack.core.serialization import stored_as
 from foldstack.features.views import View
-from foldstack.models.base import FitContext, Fitted, FoldSize, Model, require_at_most
+from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, FoldSize, Model, require_at_most
 
 CHUNK_ROWS = 512
-LEAST_NOISE = 1e-4  # of the kernel's height
-LEAST_CHANCE = 0.003
-SHARPNESS = (0.8, 1, 1.2, 1.5, 2, 2.5, 3.2, 4)
+SAMPLE_ROWS = 5000
+IMPORTANCE_ROWS = 2000
+MIN_NOISE = 1e-4  # as a share of the kernel's variance
+INITIAL_NOISE = 0.1
+INITIAL_DISTANCE = 0.7  # of a typical row from the mean, in length scales
+LEARNING_RATE, BETA_1, BETA_2 = 0.25, 0.7, 0.9  # Adam's, with short memories since there are few updates
+MIN_PROBABILITY = 0.003
+SHARPNESS = (0.8, 1, 1.2, 1.5, 2, 2.5, 3.2, 4)  # the exponents that are tried on the probabilities
 
 
 class GaussianProcess(Model):
-    """A Matérn 3/2 kernel. Classes are fitted as values of 0 and 1, and their chances are then sharpened.
+    """A Matérn 3/2 kernel. Classes are fitted as values of 0 and 1, and the probabilities are then sharpened.
 
-    centres     rows that the fit is built on; with at least as many as there are rows, it is exact
-    updates     steps up the marginal likelihood, each on `batch_size` random rows
-    evenness    how strongly the columns' scales are pulled together
+    Args:
+        view: The form of the features; `View.SCALED` by default.
+        centres: The number of inducing points. With at least as many as there are rows, the fit is exact.
+        updates: Steps of gradient ascent on the marginal likelihood.
+        batch_size: Random rows per step.
+        evenness: How strongly the columns' length scales are pulled towards each other.
     """
 
     view = View.SCALED
     library = "scipy.linalg"
-    fits_targets_together = True
-    learns_in_steps = True
-    promise = 7
+    iterative = True
+    multi_output = True
+    standardises_target = True
 
     def __init__(
         self,
-        view: View | None = None,
+        view: View | str | None = None,
         centres: int = 1500,
         updates: int = 30,
         batch_size: int = 400,
@@ -38,64 +51,50 @@ class GaussianProcess(Model):
     ) -> None:
         super().__init__(view, updates=updates, batch_size=batch_size, evenness=evenness, centres=centres)
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        x, rng = lesson.train.x, np.random.default_rng(lesson.seed)
-        y = lesson.train.y.reshape(len(x), -1)
-        y = y == np.arange(lesson.classes) if lesson.classes > 2 else y
-        weights = np.ones(len(x)) if lesson.train.weights is None else lesson.train.weights
+    def fit(self, context: FitContext) -> FitResult:
+        x, rng = context.train.x, np.random.default_rng(context.seed)
+        y = context.train.y.reshape(len(x), -1)
+        if context.n_classes > 2:
+            y = y == np.arange(context.n_classes)
+        weights = np.ones(len(x)) if context.train.weights is None else context.train.weights
         mean = np.average(y, axis=0, weights=weights)
-        spread = (y - mean).std(axis=None if lesson.classes else 0) + 1e-12
-        goal = (y - mean) / spread
+        scale = (y - mean).std() + 1e-12 if context.n_classes else 1.0
+        targets = (y - mean) / scale
 
-        kernel = self._learn_kernel(x, goal, rng)
+        kernel = self._learn_kernel(x, targets, rng)
         centres = x[rng.permutation(len(x))[: self.parameters["centres"]]]
-        coefficients = kernel.solve(x, goal, weights, centres) * spread
-        fitted = _ProcessFit(kernel.scales, centres, coefficients, mean, lesson.classes)
-        fitted.importances = kernel.scales * x[:2000].std(axis=0)
+        coefficients = kernel.solve(x, targets, weights, centres) * scale
+        fitted = FittedGaussianProcess(kernel.scales, centres, coefficients, mean, context.n_classes)
 
-        lesson.stop_at = np.inf  # the work is done, so a cut would save nothing
-        watched = fitted.values(lesson.watch.x) if lesson.watch else np.empty(0)
-        for fitted.sharpness in SHARPNESS if lesson.classes else (1,):
-            if lesson.enough(lesson.watched_loss(lambda _: fitted.linked(watched)), patience=np.inf):
+        # An iteration is one exponent. The posterior mean is the costly part, and is the same for all of them.
+        stopping = EarlyStopping(context, obey_deadline=False)
+        valid_mean = fitted.posterior_mean(context.valid.x) if context.valid else None
+        for sharpness in SHARPNESS if context.n_classes else (1,):
+            fitted = replace(fitted, sharpness=sharpness)
+            if stopping.should_stop(context.validation_loss(partial(fitted.predict, posterior_mean=valid_mean))):
                 break
-        return fitted
+        return FitResult(fitted, stopping, kernel.scales * x[:IMPORTANCE_ROWS].std(axis=0))
 
-    def _learn_kernel(self, x: np.ndarray, goal: np.ndarray, rng: np.random.Generator) -> "_Kernel":
-        """Adam, on the logs of the columns' scales and of the noise."""
+    def _learn_kernel(self, x: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> "Kernel":
+        """Adam, on the logarithms of the columns' scales and of the noise."""
         (rows, columns), updates = x.shape, self.parameters["updates"]
-        unit = 0.7 / np.sqrt(x[:5000].var(axis=0, dtype=float).sum() + 1e-6)
-        logs = np.log(np.append(np.full(columns, unit), 0.1))
-        momentum, energy = np.zeros((2, len(logs)))
+        initial_scale = INITIAL_DISTANCE / np.sqrt(x[:SAMPLE_ROWS].var(axis=0, dtype=float).sum() + 1e-6)
+        logs = np.log(np.append(np.full(columns, initial_scale), INITIAL_NOISE))
+        first_moment, second_moment = np.zeros((2, len(logs)))
         for update in range(1, updates + 1):
             batch = rng.choice(rows, min(rows, self.parameters["batch_size"]), replace=False)
-            slopes = _Kernel.at(logs).slopes(x[batch], goal[batch])
-            slopes[:-1] -= self.parameters["evenness"] * (logs[:-1] - logs[:-1].mean())
-            momentum, energy = 0.7 * momentum + 0.3 * slopes, 0.9 * energy + 0.1 * slopes**2
-            size = np.sqrt(energy / (1 - 0.9**update))
-            size += 0.3 * np.median(size) + 1e-9  # so that a scale which the data says little about stays put
-            logs += 0.25 * (1.1 - update / updates) * momentum / (1 - 0.7**update) / size
-        return _Kernel.at(logs)
-
-    def promise_on(self, size: FoldSize) -> float:
-        """Trees and nets overtake it as rows grow, and sooner with classes."""
-        return float(self.promise * min(1, (4000 if size.has_classes else 20_000) / size.rows) ** 0.7)
+            gradient = Kernel.from_logs(logs).likelihood_gradient(x[batch], targets[batch])
+            gradient[:-1] -= self.parameters["evenness"] * (logs[:-1] - logs[:-1].mean())
+            first_moment = BETA_1 * first_moment + (1 - BETA_1) * gradient
+            second_moment = BETA_2 * second_moment + (1 - BETA_2) * gradient**2
+            magnitude = np.sqrt(second_moment / (1 - BETA_2**update))
+            magnitude += 0.3 * np.median(magnitude) + 1e-9  # so that a scale which the data says little about stays put
+            learning_rate = LEARNING_RATE * (1.1 - update / updates)
+            logs += learning_rate * first_moment / (1 - BETA_1**update) / magnitude
+        return Kernel.from_logs(logs)
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows, 200_000, "rows")
-
-    def seconds(self, size: FoldSize) -> float:
-        centres, batch = (min(size.rows, self.parameters[name]) for name in ("centres", "batch_size"))
-        per_pair = 8e-9 + 4e-11 * (size.columns + size.outputs)
-        learning = self.parameters["updates"] * batch**2 * (3 * per_pair + 3e-11 * batch)
-        return float(learning + centres * ((size.rows + 1.5 * size.asked) * per_pair + 2e-11 * centres * size.rows))
-
-    def memory(self, size: FoldSize) -> float:
-        return float(super().memory(size) + 40 * min(size.rows, self.parameters["centres"]) ** 2)
-
-    def with_effort(self, effort: float) -> Self:
-        centres = round(self.parameters["centres"] * np.clip(effort**0.6, 0.2, 3), -1)
-        updates = round(self.parameters["updates"] * np.clip(effort**0.7, 0.4, 6))
-        return self if effort == 1 else self.changed(updates=updates, centres=max(10, int(centres)))
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -105,47 +104,50 @@ class GaussianProcess(Model):
 
 
 @dataclass(frozen=True)
-class _Kernel:
-    scales: np.ndarray
+class Kernel:
+    scales: np.ndarray  # the inverse length scale of each column
     noise: float
 
     @classmethod
-    def at(cls, logs: np.ndarray) -> "_Kernel":
-        return cls(np.exp(logs[:-1]), float(np.exp(logs[-1])) + LEAST_NOISE)
+    def from_logs(cls, logs: np.ndarray) -> "Kernel":
+        return cls(np.exp(logs[:-1]), float(np.exp(logs[-1])) + MIN_NOISE)
 
-    def slopes(self, x: np.ndarray, goal: np.ndarray) -> np.ndarray:
-        """Of the log marginal likelihood by the logs, at the kernel's best height."""
+    def likelihood_gradient(self, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Of the log marginal likelihood per target, by the logs of the scales and noise, at the best variance."""
         from scipy.linalg import lapack
 
         points = x * self.scales
-        likeness, decay = _matern(points, points)
-        likeness[np.diag_indices(len(x))] += self.noise
-        half = lapack.dpotri(lapack.dpotrf(likeness.T, overwrite_a=True)[0], overwrite_c=True)[0]
-        inverse = half + half.T - np.diag(half.diagonal())
-        pull = inverse @ goal
-        by_likeness = pull @ (pull.T / ((pull * goal).mean() * goal.shape[1] + 1e-12)) - inverse
-        by_noise = by_likeness.trace() * self.noise / 2
-        by_likeness *= decay
-        by_points = by_likeness @ points - by_likeness.sum(axis=1, keepdims=True) * points
+        covariance, decay = _matern(points, points)
+        covariance[np.diag_indices(len(x))] += self.noise
+        cholesky = lapack.dpotrf(covariance.T, overwrite_a=True)[0]
+        triangle = lapack.dpotri(cholesky, overwrite_c=True)[0]
+        precision = triangle + triangle.T - np.diag(triangle.diagonal())
+        alpha = precision @ targets
+        variance = (alpha * targets).mean()
+        by_covariance = alpha @ (alpha.T / (variance * targets.shape[1] + 1e-12)) - precision
+        by_noise = by_covariance.trace() * self.noise / 2
+        by_covariance *= decay
+        by_points = by_covariance @ points - by_covariance.sum(axis=1, keepdims=True) * points
         return np.append((points * by_points).sum(axis=0), by_noise)
 
-    def solve(self, x: np.ndarray, goal: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        """The posterior mean, as a sum over the centres, from all the rows."""
+    def solve(self, x: np.ndarray, targets: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """Each centre's coefficients in the posterior mean, from all the rows (subset of regressors)."""
         from scipy.linalg import blas, cho_factor, cho_solve
 
-        anchors, roots = centres * self.scales, np.sqrt(weights)[:, None]
-        matrix, vector = (self.noise * _matern(anchors, anchors)[0]).T, np.zeros((len(anchors), goal.shape[1]))
+        points, root_weights = centres * self.scales, np.sqrt(weights)[:, None]
+        gram = (self.noise * _matern(points, points)[0]).T
+        moments = np.zeros((len(points), targets.shape[1]))
         for chunk in _chunks(len(x)):
-            likeness = _matern(x[chunk] * self.scales, anchors)[0]
-            likeness *= roots[chunk]
-            matrix = blas.dsyrk(1.0, likeness.T, 1.0, matrix, overwrite_c=True)
-            vector += likeness.T @ (goal[chunk] * roots[chunk])
-        matrix[np.diag_indices(len(matrix))] += 1e-13 * matrix.trace()  # centres may coincide
-        return np.asarray(cho_solve(cho_factor(matrix, overwrite_a=True), vector))
+            covariance = _matern(x[chunk] * self.scales, points)[0]
+            covariance *= root_weights[chunk]
+            gram = blas.dsyrk(1.0, covariance.T, 1.0, gram, overwrite_c=True)
+            moments += covariance.T @ (targets[chunk] * root_weights[chunk])
+        gram[np.diag_indices(len(gram))] += 1e-13 * gram.trace()  # centres may coincide
+        return np.asarray(cho_solve(cho_factor(gram, overwrite_a=True), moments))
 
 
 def _matern(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair at a distance d: (1 + d) exp(-d), and exp(-d), which its slopes need."""
+    """For each pair at a distance d: the kernel (1 + d) exp(-d), and exp(-d), which its gradient needs."""
     distance = (-2 * left) @ right.T
     distance += np.square(left).sum(axis=1, keepdims=True)
     distance += np.square(right).sum(axis=1)
@@ -161,31 +163,30 @@ def _chunks(rows: int) -> list[slice]:
     return [slice(start, start + CHUNK_ROWS) for start in range(0, max(1, rows), CHUNK_ROWS)]
 
 
-@dataclass
-class _ProcessFit(Fitted):
+@stored_as("gaussian_process")
+@dataclass(frozen=True)
+class FittedGaussianProcess(Fitted):
     scales: np.ndarray
     centres: np.ndarray
     coefficients: np.ndarray
     mean: np.ndarray
-    classes: int
+    n_classes: int
     sharpness: float = 1
 
-    def keep(self, steps: int) -> None:
-        self.sharpness = SHARPNESS[steps - 1]
+    def truncated(self, iterations: int) -> Self:
+        return replace(self, sharpness=SHARPNESS[iterations - 1])
 
-    def predict(self, x: Any) -> np.ndarray:
-        return self.linked(self.values(x))
-
-    def values(self, x: np.ndarray) -> np.ndarray:
-        anchors = self.centres * self.scales
-        pieces = [_matern(x[chunk] * self.scales, anchors)[0] @ self.coefficients for chunk in _chunks(len(x))]
-        return np.asarray(np.concatenate(pieces) + self.mean)
-
-    def linked(self, values: np.ndarray) -> np.ndarray:
-        """A sum of squares pulls every chance towards the middle; a power undoes that."""
-        if not self.classes:
+    def predict(self, x: Any, posterior_mean: np.ndarray | None = None) -> np.ndarray:
+        values = self.posterior_mean(x) if posterior_mean is None else posterior_mean
+        if not self.n_classes:
             return values
-        powers = values.clip(LEAST_CHANCE, 1) ** self.sharpness
-        if self.classes > 2:
+        # Least squares pulls every probability towards the middle; an exponent undoes that.
+        powers = values.clip(MIN_PROBABILITY, 1) ** self.sharpness
+        if self.n_classes > 2:
             return np.asarray(powers / powers.sum(axis=1, keepdims=True))
-        return np.asarray(powers / (powers + (1 - values).clip(LEAST_CHANCE, 1) ** self.sharpness))
+        return np.asarray(powers / (powers + (1 - values).clip(MIN_PROBABILITY, 1) ** self.sharpness))
+
+    def posterior_mean(self, x: np.ndarray) -> np.ndarray:
+        points = self.centres * self.scales
+        pieces = [_matern(x[chunk] * self.scales, points)[0] @ self.coefficients for chunk in _chunks(len(x))]
+        return np.asarray(np.concatenate(pieces) + self.mean)

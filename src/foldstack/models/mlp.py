@@ -1,35 +1,54 @@
 """A small neural net in NumPy, so that the default install needs no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from foldstack.core.serialization import stored_as
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss
-from foldstack.models.base import FitContext, Fitted, FoldSize, Model
-from foldstack.models.links import chances
+from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, Model, probabilities
 
-CHECKS = 12  # the run is judged, and can be kept, at this many evenly spaced points
+CHECKPOINTS = 12  # evenly spaced points at which the net is validated, and to which it can be truncated
+PATIENCE = 3  # in checkpoints
 MIN_UPDATES = 300
-AVERAGE_EVERY = 4
+WARM_UP = 0.1  # the share of updates in which the learning rate rises
+AVERAGE_EVERY = 4  # updates between two steps of the moving average
+AVERAGE_SPAN = 1 / 16  # the share of all updates that the moving average remembers
+HUBER_DELTA = 0.05  # in standard deviations; below this the absolute loss is smoothed to a parabola
+BETA_1, BETA_2 = 0.9, 0.99  # Adam's decay rates; the step relies on 1 - BETA_1 == sqrt(1 - BETA_2)
+PREDICTION_ROWS = 1024
+IMPORTANCE_ROWS = 2000
 
 
 class MLP(Model):
-    """ReLU layers with dropout, AdamW on a one-cycle schedule, and a moving average of the weights."""
+    """ReLU layers with dropout, AdamW on a one-cycle schedule, and a moving average of the weights.
+
+    Args:
+        view: The form of the features; `View.BINNED` by default.
+        hidden: The width of each hidden layer.
+        epochs: Passes over the training rows. Little data gets more.
+        batch_size: Rows per update. Little data gets fewer.
+        learning_rate: The peak of the schedule.
+        dropout: The share of hidden units that each row loses in training.
+        input_dropout: The same for the inputs.
+        weight_decay: AdamW's decoupled weight decay.
+    """
 
     view = View.BINNED
     library = "numpy"
-    fits_targets_together = True
-    learns_in_steps = True
-    has_short_steps = True
-    promise = 8
+    iterative = True
+    multi_output = True
+    standardises_target = True
 
     def __init__(
         self,
-        view: View | None = None,
-        hidden: tuple[int, ...] = (256, 128),
+        view: View | str | None = None,
+        hidden: Sequence[int] = (256, 128),
         epochs: float = 16,
         batch_size: int = 256,
         learning_rate: float = 0.003,
@@ -37,69 +56,54 @@ class MLP(Model):
         input_dropout: float = 0.0,
         weight_decay: float = 0.05,
     ) -> None:
-        shape = {"hidden": tuple(hidden), "epochs": epochs, "batch_size": batch_size}
-        restraint = {"dropout": dropout, "input_dropout": input_dropout, "weight_decay": weight_decay}
-        super().__init__(view, **shape, learning_rate=learning_rate, **restraint)
+        super().__init__(
+            view,
+            hidden=tuple(hidden),
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            dropout=dropout,
+            input_dropout=input_dropout,
+            weight_decay=weight_decay,
+        )
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        x, rng = lesson.train.x, np.random.default_rng(lesson.seed)
-        y = lesson.train.y.reshape(len(x), -1)
-        centre, spread = (0.0, 1.0) if lesson.classes else (y.mean(axis=0), y.std(axis=0) + 1e-12)
-        goal = (y == np.arange(lesson.classes) if lesson.classes > 2 else (y - centre) / spread).astype(np.float32)
-        batch_size, updates = self._schedule(len(x))
-        sizes = (x.shape[1], *self.parameters["hidden"], goal.shape[1])
-        trainer = _Trainer(sizes, self.parameters["input_dropout"], self.parameters["dropout"], batch_size, rng)
-        if lesson.classes:
-            shares = goal.mean(axis=0).clip(1e-4, 1 - 1e-4)
-            trainer.layers[-1][1][:] = np.log(shares if lesson.classes > 2 else shares / (1 - shares))
-        fitted = _MLPFit(sizes, [], lesson.classes, centre, spread)
+    def fit(self, context: FitContext) -> FitResult:
+        x, row_weights, rng = context.train.x, context.train.weights, np.random.default_rng(context.seed)
+        y = context.train.y.reshape(len(x), -1)
+        targets = (y == np.arange(context.n_classes) if context.n_classes > 2 else y).astype(np.float32)
+        batch_size, updates = self.schedule(len(x))
+        sizes = (x.shape[1], *self.parameters["hidden"], targets.shape[1])
+        network = Network(sizes, self.parameters["input_dropout"], self.parameters["dropout"], batch_size, rng)
+        if context.n_classes:
+            network.layers[-1][1][:] = _prior_logits(targets, context.n_classes)
+        optimiser = AdamW(network.weights, self.parameters["weight_decay"])
+        fitted, stopping = FittedMLP(sizes, [], context.n_classes), EarlyStopping(context, PATIENCE)
 
-        def error_at(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
-            error = (chances(scores, lesson.classes) if lesson.classes else scores) - goal[rows]
-            if lesson.loss is Loss.ABSOLUTE:
-                error = (error * 20).clip(-1, 1)
-            if lesson.train.weights is not None:
-                error *= lesson.train.weights[rows, None]
-            return error / len(rows)
-
-        order, average = np.arange(0), trainer.weights.copy()
-        pull = min(1.0, AVERAGE_EVERY * 16 / updates)
+        unseen, average = np.arange(0), network.weights.copy()
+        least_new_share = min(1.0, AVERAGE_EVERY / (AVERAGE_SPAN * updates))
         for update in range(1, updates + 1):
-            if len(order) < batch_size:
-                order = rng.permutation(len(x))
-            rows, order = order[:batch_size], order[batch_size:]
-            trainer.backward(error_at(rows, trainer.forward(x[rows])))
-            rate = min(update / (0.1 * updates), 1.02 - update / updates) * self.parameters["learning_rate"]
-            trainer.step(update, rate, self.parameters["weight_decay"])
+            if len(unseen) < batch_size:
+                unseen = rng.permutation(len(x))
+            rows, unseen = unseen[:batch_size], unseen[batch_size:]
+            outputs = network.forward(x[rows])
+            batch_weights = None if row_weights is None else row_weights[rows]
+            network.backward(loss_gradient(outputs, targets[rows], batch_weights, context))
+            optimiser.step(network.gradient, _one_cycle(update, updates) * self.parameters["learning_rate"])
             if update % AVERAGE_EVERY == 0:
-                average += max(pull, AVERAGE_EVERY / update) * (trainer.weights - average)
-            if update % (updates // CHECKS) == 0:
-                fitted.snapshots.append(average.copy())
-                if lesson.enough(lesson.watched_loss(fitted.predict_roughly), patience=3):
+                average += max(least_new_share, AVERAGE_EVERY / update) * (network.weights - average)
+            if update % (updates // CHECKPOINTS) == 0:
+                fitted.checkpoints.append(average.copy())
+                if stopping.should_stop(context.validation_loss(partial(fitted.predict, precision=np.float32))):
                     break
-        fitted.importances = np.linalg.norm(trainer.layers[0][0], axis=1) * x[:2000].std(axis=0)
-        return fitted
+        importances = np.linalg.norm(network.layers[0][0], axis=1) * x[:IMPORTANCE_ROWS].std(axis=0)
+        return FitResult(fitted, stopping, importances)
 
-    def _schedule(self, rows: int) -> tuple[int, int]:
-        """Small data gets small batches and a floor on updates, or it would barely start to learn."""
+    def schedule(self, rows: int) -> tuple[int, int]:
+        """The batch size and the number of updates. Without a floor on updates, little data would barely train."""
         batch_size = min(self.parameters["batch_size"], max(32, rows // 32), rows)
         updates = max(MIN_UPDATES, self.parameters["epochs"] * rows / batch_size)
-        return batch_size, int(updates // (CHECKS * AVERAGE_EVERY)) * CHECKS * AVERAGE_EVERY
-
-    def seconds(self, size: FoldSize) -> float:
-        sizes = (size.columns, *self.parameters["hidden"], size.outputs)
-        weights = sum(left * right for left, right in pairwise(sizes))
-        batch_size, updates = self._schedule(size.rows)
-        per_row = 8e-11 * weights + 2e-9 * sum(sizes)
-        per_update = 8e-5 + 2e-9 * weights + batch_size * per_row
-        return float(updates * per_update + (size.rows + size.asked) * per_row + 2e-8 * size.rows * size.columns)
-
-    def with_effort(self, effort: float) -> Self:
-        """Effort goes half into width and half into epochs."""
-        hidden, epochs = self.parameters["hidden"], self.parameters["epochs"]
-        widening = min(max(effort ** (1 / 3), 0.25), 3)
-        wider = tuple(max(16, 16 * round(width * widening / 16)) for width in hidden)
-        return self if effort == 1 else self.changed(hidden=wider, epochs=max(2, round(epochs * min(effort**0.5, 4))))
+        multiple = CHECKPOINTS * AVERAGE_EVERY
+        return batch_size, int(updates // multiple) * multiple
 
     def space(self, trial: Any) -> dict[str, Any]:
         width = trial.suggest_int("width", 128, 384, step=64)
@@ -112,6 +116,28 @@ class MLP(Model):
         }
 
 
+def loss_gradient(
+    outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None, context: FitContext
+) -> np.ndarray:
+    """The gradient of a batch's mean loss with respect to the net's outputs."""
+    gradient = (probabilities(outputs, context.n_classes) if context.n_classes else outputs) - targets
+    if context.loss is Loss.ABSOLUTE:
+        gradient = (gradient * (1 / HUBER_DELTA)).clip(-1, 1)
+    if weights is not None:
+        gradient *= weights[:, None]
+    return gradient / len(outputs)
+
+
+def _prior_logits(targets: np.ndarray, n_classes: int) -> np.ndarray:
+    shares = targets.mean(axis=0).clip(1e-4, 1 - 1e-4)
+    return np.log(shares if n_classes > 2 else shares / (1 - shares))
+
+
+def _one_cycle(update: int, updates: int) -> float:
+    """The share of the peak learning rate: up in a line, then down in a line to 2%."""
+    return min(update / (WARM_UP * updates), 1.02 - update / updates)
+
+
 def _layers(flat: np.ndarray, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each layer's matrix and bias, as views of one vector that the optimiser updates in a single pass."""
     layers, start = [], 0
@@ -122,86 +148,100 @@ def _layers(flat: np.ndarray, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, 
     return layers
 
 
-class _Trainer:
+class Network:
+    """The net in training: `forward` remembers what `backward` needs in order to fill `gradient`."""
+
     def __init__(
         self, sizes: tuple[int, ...], input_dropout: float, dropout: float, batch_size: int, rng: np.random.Generator
     ) -> None:
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
-        self.weights, self.gradient, self.momentum, self.energy, self.scratch = np.zeros((5, count), np.float32)
-        self.layers, self.gradients = _layers(self.weights, sizes), _layers(self.gradient, sizes)
+        self.weights, self.gradient = np.zeros((2, count), np.float32)
+        self.layers, self._layer_gradients = _layers(self.weights, sizes), _layers(self.gradient, sizes)
         for matrix, _ in self.layers:
             matrix[:] = rng.uniform(-1, 1, matrix.shape) / np.sqrt(len(matrix))
-        # Cutting masks from one random strip is far cheaper than drawing new ones.
-        chance = rng.random(2 * batch_size * max(sizes), np.float32)
-        self.strips = [(chance >= rate) / np.float32(1 - rate) for rate in (input_dropout, dropout)]
+        # Slicing dropout masks from one long random vector is far cheaper than drawing new ones.
+        draws = rng.random(2 * batch_size * max(sizes), np.float32)
+        self._input_masks = (draws >= input_dropout) / np.float32(1 - input_dropout)
+        self._hidden_masks = (draws >= dropout) / np.float32(1 - dropout)
         self.rng = rng
-        self.inputs: list[np.ndarray] = []
-        self.gates: list[np.ndarray] = []
+        self._inputs: list[np.ndarray] = []  # of each layer
+        self._gates: list[np.ndarray] = []  # of each hidden layer: the ReLU's derivative times the dropout mask
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        x *= self._mask(0, x)
-        self.inputs, self.gates = [x], []
+        """Overwrites `x`."""
+        x *= self._mask(self._input_masks, x)
+        self._inputs, self._gates = [x], []
         for matrix, bias in self.layers[:-1]:
             x = x @ matrix
             x += bias
             gate = (x > 0).astype(np.float32)
-            gate *= self._mask(1, x)
+            gate *= self._mask(self._hidden_masks, x)
             x *= gate
-            self.inputs.append(x)
-            self.gates.append(gate)
-        return np.asarray(x @ self.layers[-1][0] + self.layers[-1][1])
+            self._inputs.append(x)
+            self._gates.append(gate)
+        matrix, bias = self.layers[-1]
+        return np.asarray(x @ matrix + bias)
 
-    def _mask(self, strip: int, like: np.ndarray) -> np.ndarray:
-        start = self.rng.integers(len(self.strips[strip]) - like.size)
-        return np.asarray(self.strips[strip][start : start + like.size].reshape(like.shape))
+    def backward(self, output_gradient: np.ndarray) -> None:
+        gradient, ones = output_gradient, np.ones(len(output_gradient), np.float32)
+        for layer in reversed(range(len(self.layers))):
+            matrix_gradient, bias_gradient = self._layer_gradients[layer]
+            np.matmul(self._inputs[layer].T, gradient, out=matrix_gradient)
+            np.matmul(ones, gradient, out=bias_gradient)
+            if layer > 0:
+                gradient = np.dot(gradient, self.layers[layer][0].T)
+                gradient *= self._gates[layer - 1]
 
-    def backward(self, error: np.ndarray) -> None:
-        ones = np.ones(len(error), np.float32)
-        for place in reversed(range(len(self.layers))):
-            np.matmul(self.inputs[place].T, error, out=self.gradients[place][0])
-            np.matmul(ones, error, out=self.gradients[place][1])
-            if place:
-                error = np.dot(error, self.layers[place][0].T)
-                error *= self.gates[place - 1]
-
-    def step(self, update: int, rate: float, decay: float) -> None:
-        self.momentum *= 0.9
-        self.momentum += self.gradient
-        self.energy *= 0.99
-        self.energy += np.square(self.gradient, out=self.gradient)
-        if update % 64 == 1:  # dead units would decay into subnormal floats, which are very slow
-            self.momentum[np.abs(self.momentum) < 1e-20] = 0
-            np.maximum(self.energy, 1e-13, out=self.energy)
-        np.sqrt(self.energy, out=self.scratch)
-        np.divide(self.momentum, self.scratch, out=self.scratch)
-        self.scratch *= rate * (1 - 0.99**update) ** 0.5 / (1 - 0.9**update)
-        self.weights *= 1 - rate * decay
-        self.weights -= self.scratch
+    def _mask(self, masks: np.ndarray, like: np.ndarray) -> np.ndarray:
+        start = self.rng.integers(len(masks) - like.size)
+        return np.asarray(masks[start : start + like.size].reshape(like.shape))
 
 
-@dataclass
-class _MLPFit(Fitted):
-    sizes: tuple[int, ...]
-    snapshots: list[np.ndarray]
-    classes: int
-    centre: Any
-    spread: Any
+class AdamW:
+    """Updates `weights` in place. The moments are sums, not means: their constant factors cancel in the step."""
 
-    def keep(self, steps: int) -> None:
-        self.snapshots = self.snapshots[:steps][-1:]
+    def __init__(self, weights: np.ndarray, weight_decay: float) -> None:
+        self.weights = weights
+        self.weight_decay = weight_decay
+        self.first_moment, self.second_moment, self._step = np.zeros((3, len(weights)), np.float32)
+        self.updates = 0
 
-    def predict(self, x: Any) -> np.ndarray:
+    def step(self, gradient: np.ndarray, learning_rate: float) -> None:
+        """Overwrites `gradient`."""
+        self.updates += 1
+        self.first_moment *= BETA_1
+        self.first_moment += gradient
+        self.second_moment *= BETA_2
+        self.second_moment += np.square(gradient, out=gradient)
+        if self.updates % 64 == 1:  # dead units would decay into subnormal floats, which are very slow
+            self.first_moment[np.abs(self.first_moment) < 1e-20] = 0
+            np.maximum(self.second_moment, 1e-13, out=self.second_moment)
+        np.sqrt(self.second_moment, out=self._step)
+        np.divide(self.first_moment, self._step, out=self._step)
+        self._step *= learning_rate * (1 - BETA_2**self.updates) ** 0.5 / (1 - BETA_1**self.updates)
+        self.weights *= 1 - learning_rate * self.weight_decay
+        self.weights -= self._step
+
+
+@stored_as("mlp")
+@dataclass(frozen=True)
+class FittedMLP(Fitted):
+    sizes: tuple[int, ...]  # of the input, each hidden layer, and the output
+    checkpoints: list[np.ndarray]  # all the weights as one vector; the last is the one that predicts
+    n_classes: int
+
+    def truncated(self, iterations: int) -> Self:
+        return replace(self, checkpoints=self.checkpoints[:iterations][-1:])
+
+    def predict(self, x: Any, precision: type = np.float64) -> np.ndarray:
         """In float64, so that a row's prediction does not depend on the rows beside it."""
-        return self.predict_roughly(x, np.float64)
-
-    def predict_roughly(self, x: np.ndarray, precision: type = np.float32) -> np.ndarray:
-        *hidden, (last, last_bias) = _layers(self.snapshots[-1].astype(precision), self.sizes)
+        *hidden, (last_matrix, last_bias) = _layers(self.checkpoints[-1].astype(precision), self.sizes)
         pieces = []
-        for piece in np.array_split(x, 1 + len(x) // 1024):
+        for activations in np.array_split(x, 1 + len(x) // PREDICTION_ROWS):
             for matrix, bias in hidden:
-                piece = piece @ matrix
-                piece += bias
-                np.maximum(piece, 0, out=piece)
-            pieces.append(piece @ last + last_bias)
-        scores = np.concatenate(pieces)
-        return chances(scores, self.classes) if self.classes else scores * self.spread + self.centre
+                activations = activations @ matrix
+                activations += bias
+                np.maximum(activations, 0, out=activations)
+            pieces.append(activations @ last_matrix + last_bias)
+        outputs = np.concatenate(pieces)
+        return probabilities(outputs, self.n_classes) if self.n_classes else outputs

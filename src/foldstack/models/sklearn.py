@@ -1,5 +1,6 @@
 """scikit-learn's families, each picking its classifier or regressor to suit the task."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import islice
@@ -7,58 +8,79 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from foldstack.core.serialization import stored_as
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss
-from foldstack.models.base import FitContext, Fitted, FoldSize, Model, require_at_most
-from foldstack.models.links import chances
+from foldstack.models.base import (
+    DEFAULT,
+    EarlyStopping,
+    FitContext,
+    FitResult,
+    Fitted,
+    FoldSize,
+    Model,
+    given_arguments,
+    probabilities,
+    require_at_most,
+)
 from foldstack.models.wrappers import fit_estimator
 
+MAX_LEAVES = 15_000  # per tree of a forest, or the saved trees would fill the disk
+LOGITS_PER_MARGIN = 1.7  # a fixed link from an SVM's margins: calibrating them is the stack's job
 
-class Classic(Model):
-    home: ClassVar[str]
+
+class SklearnFamily(Model):
+    module: ClassVar[str]  # within sklearn
     classifier: ClassVar[str]
     regressor: ClassVar[str]
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        return fit_estimator(self.build(lesson), lesson)
+    def fit(self, context: FitContext) -> FitResult:
+        return fit_estimator(self.build(context), context)
 
-    def build(self, lesson: FitContext, **overrides: Any) -> Any:
-        estimator = getattr(
-            import_module(f"sklearn.{self.home}"), self.classifier if lesson.classes else self.regressor
-        )()
-        ours = {"random_state": lesson.seed, "n_jobs": lesson.threads}
-        ours = {name: value for name, value in ours.items() if name in estimator.get_params()}
-        return estimator.set_params(**ours | self.parameters | overrides)
+    def build(self, context: FitContext, **overrides: Any) -> Any:
+        """The unfitted estimator."""
+        name = self.classifier if context.n_classes else self.regressor
+        estimator = getattr(import_module(f"sklearn.{self.module}"), name)()
+        offered = {"random_state": context.seed, "n_jobs": context.threads}
+        defaults = {name: value for name, value in offered.items() if name in estimator.get_params()}
+        return estimator.set_params(**defaults | self.parameters | overrides)
 
 
-class Forest(Classic):
-    home = "ensemble"
-    split_seconds: ClassVar[float]  # per row, column and level of a tree
+class Forest(SklearnFamily):
+    module = "ensemble"
+
+    def __init__(
+        self,
+        view: View | str | None = None,
+        *,
+        n_estimators: int = DEFAULT,
+        max_features: float | str | None = DEFAULT,
+        min_samples_leaf: float = DEFAULT,
+        max_depth: int | None = DEFAULT,
+        **parameters: Any,
+    ) -> None:
+        """
+        Args:
+            view: The form of the features; `View.ENCODED` by default.
+            n_estimators: The number of trees.
+            max_features: The columns that a split sees.
+            min_samples_leaf: The fewest rows in a leaf. It is raised to a 15,000th of the rows.
+            max_depth: The greatest depth of a tree.
+            **parameters: Any other parameter of scikit-learn's forest.
+        """
+        super().__init__(**given_arguments(locals()))
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows * max(1, size.outputs / 10), 600_000, "rows (fewer with many classes)")
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        # Leaves grow with the data, or the kept trees would fill the disk.
-        smallest = self.parameters.get("min_samples_leaf", 1)
-        leaf = max(smallest, len(lesson.train.y) // 15_000) if isinstance(smallest, int) else smallest
-        fitted = fit_estimator(self.build(lesson, min_samples_leaf=leaf), lesson)
-        fitted.estimator.n_jobs = 1  # threads would add up the trees in no fixed order
-        return fitted
-
-    def seconds(self, size: FoldSize) -> float:
-        share = self.parameters.get("max_features", "sqrt")
-        columns = size.columns * share if isinstance(share, float) else size.columns**0.5
-        per_tree = (size.rows * (columns + 2) * self.split_seconds + 1e-8 * size.asked) * np.log2(size.rows + 1)
-        return float(self.parameters.get("n_estimators", 100) * (8e-4 + per_tree))
-
-    def memory(self, size: FoldSize) -> float:
-        nodes = self.parameters.get("n_estimators", 100) * min(size.rows, 20_000)
-        return float(super().memory(size) + 3 * nodes * (64 + 8 * size.outputs))
-
-    def with_effort(self, effort: float) -> Self:
-        trees = self.parameters.get("n_estimators", 100)
-        return self.changed(n_estimators=int(np.clip(trees * effort, min(trees, 30), max(trees, 300))))
+    def fit(self, context: FitContext) -> FitResult:
+        leaf_size = self.parameters.get("min_samples_leaf", 1)
+        if isinstance(leaf_size, int):
+            leaf_size = max(leaf_size, len(context.train.y) // MAX_LEAVES)
+        forest = self.build(context, min_samples_leaf=leaf_size)
+        result = fit_estimator(forest, context)
+        forest.n_jobs = 1  # threads would add up the trees' predictions in no fixed order
+        return result
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -68,56 +90,80 @@ class Forest(Classic):
 
 
 class ExtraTrees(Forest):
+    """scikit-learn's extremely randomised trees."""
+
     classifier, regressor = "ExtraTreesClassifier", "ExtraTreesRegressor"
-    promise = 4
-    split_seconds = 7e-9
 
 
 class RandomForest(Forest):
+    """scikit-learn's random forest."""
+
     classifier, regressor = "RandomForestClassifier", "RandomForestRegressor"
-    promise = 1.5
-    split_seconds = 2.2e-8
 
 
-class KNN(Classic):
+class KNN(SklearnFamily):
+    """k-nearest neighbours.
+
+    Args:
+        view: The form of the features; `View.SCALED` by default.
+        n_neighbors: How many neighbours vote.
+        weights: "uniform" or "distance".
+        **parameters: Any other parameter of `KNeighborsClassifier` or `KNeighborsRegressor`.
+    """
+
     view = View.SCALED
-    home, classifier, regressor = "neighbors", "KNeighborsClassifier", "KNeighborsRegressor"
-    varies_with_seed = False
-    promise = 1.2
+    module, classifier, regressor = "neighbors", "KNeighborsClassifier", "KNeighborsRegressor"
+
+    def __init__(
+        self, view: View | str | None = None, *, n_neighbors: int = DEFAULT, weights: str = DEFAULT, **parameters: Any
+    ) -> None:
+        super().__init__(**given_arguments(locals()))
 
     def check(self, size: FoldSize) -> None:
-        require_at_most(size.rows * size.asked, 1e10, "pairs of rows")
+        require_at_most(size.rows * size.predicted_rows, 1e10, "pairs of rows")
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        count = min(self.parameters.get("n_neighbors", 5), len(lesson.train.y))
-        return fit_estimator(self.build(lesson, n_neighbors=count, algorithm="brute"), lesson)
-
-    def seconds(self, size: FoldSize) -> float:
-        return 0.05 + size.rows * size.asked * (2e-9 + 6e-11 * size.columns)
+    def fit(self, context: FitContext) -> FitResult:
+        n_neighbors = min(self.parameters.get("n_neighbors", 5), len(context.train.y))
+        return fit_estimator(self.build(context, n_neighbors=n_neighbors, algorithm="brute"), context)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {"n_neighbors": trial.suggest_int("n_neighbors", 3, 100, log=True)}
 
 
-class SVM(Classic):
+class SVM(SklearnFamily):
+    """A support vector machine. For regression, `C` and `epsilon` are in standard deviations of the target.
+
+    Args:
+        view: The form of the features; `View.SCALED` by default.
+        C: The inverse of the regularisation strength.
+        kernel: Such as "rbf" or "linear".
+        gamma: The kernel's coefficient, or "scale".
+        **parameters: Any other parameter of `SVC` or `SVR`.
+    """
+
     view = View.SCALED
-    home, classifier, regressor = "svm", "SVC", "SVR"
-    varies_with_seed = False
-    promise = 2.5
+    module, classifier, regressor = "svm", "SVC", "SVR"
+    standardises_target = True
+
+    def __init__(
+        self,
+        view: View | str | None = None,
+        *,
+        C: float = DEFAULT,
+        kernel: str = DEFAULT,
+        gamma: float | str = DEFAULT,
+        **parameters: Any,
+    ) -> None:
+        super().__init__(**given_arguments(locals()))
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows, 15_000, "rows")
         require_at_most(size.outputs, 30, "classes")
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        """Values are standardised, since C and epsilon are in the target's units."""
-        train = lesson.train
-        centre, spread = (0.0, 1.0) if lesson.classes else (train.y.mean(), train.y.std())
-        standard = replace(lesson, train=replace(train, y=(train.y - centre) / spread))
-        return _SVMFit(fit_estimator(self.build(lesson), standard).estimator, lesson.classes, centre, spread)
-
-    def seconds(self, size: FoldSize) -> float:
-        return 0.02 + size.rows * (size.rows + size.asked) * (2e-8 + 3e-10 * size.columns)
+    def fit(self, context: FitContext) -> FitResult:
+        svm = self.build(context)
+        fit_estimator(svm, context)
+        return FitResult(FittedSVM(svm, context.n_classes))
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -126,46 +172,65 @@ class SVM(Classic):
         }
 
 
-@dataclass
-class _SVMFit(Fitted):
-    machine: Any
-    classes: int
-    centre: float
-    spread: float
+@stored_as("svm")
+@dataclass(frozen=True)
+class FittedSVM(Fitted):
+    estimator: Any
+    n_classes: int
 
     def predict(self, x: Any) -> np.ndarray:
-        """Margins through a fixed link: calibrating them is the stack's job."""
-        if self.classes:
-            return chances(1.7 * self.machine.decision_function(x), self.classes)
-        return np.asarray(self.machine.predict(x) * self.spread + self.centre)
+        if self.n_classes:
+            return probabilities(LOGITS_PER_MARGIN * self.estimator.decision_function(x), self.n_classes)
+        return np.asarray(self.estimator.predict(x))
 
 
-class GradientBoosting(Classic):
-    """The histogram kind. Its own early stopping would split rows at random, across groups and time."""
+class GradientBoosting(SklearnFamily):
+    """scikit-learn's histogram gradient boosting, with our early stopping: its own splits across groups and time.
 
-    home, classifier, regressor = "ensemble", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor"
-    learns_in_steps = True
-    promise = 0.8
+    Args:
+        view: The form of the features; `View.ENCODED` by default.
+        learning_rate: The shrinkage of each tree.
+        max_iter: An upper limit on the rounds.
+        max_leaf_nodes: The most leaves in a tree.
+        max_features: The share of columns that a split sees.
+        **parameters: Any other parameter of `HistGradientBoostingClassifier` or its regressor.
+    """
+
+    module, classifier, regressor = "ensemble", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor"
+    iterative = True
+
+    def __init__(
+        self,
+        view: View | str | None = None,
+        *,
+        learning_rate: float = DEFAULT,
+        max_iter: int = DEFAULT,
+        max_leaf_nodes: int | None = DEFAULT,
+        max_features: float = DEFAULT,
+        **parameters: Any,
+    ) -> None:
+        super().__init__(**given_arguments(locals()))
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows * size.outputs, 2e6, "rows times classes")
 
-    def fit(self, lesson: FitContext) -> Fitted:
-        absolute = {"loss": "absolute_error"} if lesson.loss is Loss.ABSOLUTE else {}
-        booster = self.build(lesson, early_stopping=False, **absolute)
-        booster.max_iter = lesson.steps or booster.max_iter
-        lesson.stop_at = np.inf  # every round is fitted before any is judged, so a cut would save nothing
-        if (is_blank := np.isnan(lesson.train.x).all(axis=0)).any():  # which scikit-learn cannot bin
-            lesson.train = replace(lesson.train, x=np.where(is_blank, 0, lesson.train.x))
-        fitted = _StagedFit(fit_estimator(booster, lesson).estimator, lesson.classes)
-        stages = fitted.stages(lesson.watch.x) if lesson.watch else None
-        for _ in range(booster.n_iter_):
-            if lesson.enough(lesson.watched_loss(lambda _: next(stages)) if stages else None, patience=np.inf):
-                break
-        return fitted
+    def fit(self, context: FitContext) -> FitResult:
+        booster = self.build(context, early_stopping=False)
+        if context.loss is Loss.ABSOLUTE:
+            booster.loss = "absolute_error"
+        booster.max_iter = context.iterations or booster.max_iter
+        train = context.train
+        is_blank = np.isnan(train.x).all(axis=0)
+        if is_blank.any():  # which scikit-learn cannot bin
+            train = replace(train, x=np.where(is_blank, 0, train.x))
+        fit_estimator(booster, replace(context, train=train))
 
-    def seconds(self, size: FoldSize) -> float:
-        return float(self.parameters.get("max_iter", 100) * size.outputs * (2e-3 + 6e-9 * size.rows * size.columns))
+        fitted = FittedGradientBoosting(booster, context.n_classes)
+        stopping = EarlyStopping(context, obey_deadline=False)
+        stages = fitted.staged_predict(context.valid.x) if context.valid else iter(())
+        for _ in range(booster.n_iter_):
+            stopping.should_stop(context.validation_loss(lambda _: next(stages)))
+        return FitResult(fitted, stopping)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -175,33 +240,49 @@ class GradientBoosting(Classic):
         }
 
 
-@dataclass
-class _StagedFit(Fitted):
-    booster: Any
-    classes: int
-    rounds: int = 0
+@stored_as("gradient_boosting")
+@dataclass(frozen=True)
+class FittedGradientBoosting(Fitted):
+    estimator: Any
+    n_classes: int
+    rounds: int = 0  # to predict with; 0 for all
 
-    def stages(self, x: Any) -> Any:
-        stages = self.booster.staged_predict_proba(x) if self.classes else self.booster.staged_predict(x)
-        return (stage[:, 1] if self.classes == 2 else stage for stage in stages)
+    def staged_predict(self, x: Any) -> Iterator[np.ndarray]:
+        stages = self.estimator.staged_predict_proba(x) if self.n_classes else self.estimator.staged_predict(x)
+        return (stage[:, 1] if self.n_classes == 2 else stage for stage in stages)
 
-    def keep(self, steps: int) -> None:
-        self.rounds = steps
+    def truncated(self, iterations: int) -> Self:
+        return replace(self, rounds=iterations)
 
     def predict(self, x: Any) -> np.ndarray:
-        return np.asarray(next(islice(self.stages(x), (self.rounds or self.booster.n_iter_) - 1, None)))
+        rounds = self.rounds or self.estimator.n_iter_
+        return next(islice(self.staged_predict(x), rounds - 1, None))
 
 
-class Tree(Classic):
-    home, classifier, regressor = "tree", "DecisionTreeClassifier", "DecisionTreeRegressor"
-    varies_with_seed = False
-    promise = 0.1
+class Tree(SklearnFamily):
+    """One decision tree.
+
+    Args:
+        view: The form of the features; `View.ENCODED` by default.
+        max_depth: The greatest depth.
+        min_samples_leaf: The fewest rows in a leaf.
+        **parameters: Any other parameter of `DecisionTreeClassifier` or its regressor.
+    """
+
+    module, classifier, regressor = "tree", "DecisionTreeClassifier", "DecisionTreeRegressor"
+
+    def __init__(
+        self,
+        view: View | str | None = None,
+        *,
+        max_depth: int | None = DEFAULT,
+        min_samples_leaf: float = DEFAULT,
+        **parameters: Any,
+    ) -> None:
+        super().__init__(**given_arguments(locals()))
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows * size.columns, 1e8, "cells")
-
-    def seconds(self, size: FoldSize) -> float:
-        return 0.01 + 4e-7 * size.rows * size.columns
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -210,23 +291,41 @@ class Tree(Classic):
         }
 
 
-class AdaBoost(Classic):
-    """`max_depth` and `max_features` go to its trees."""
+class AdaBoost(SklearnFamily):
+    """AdaBoost on decision trees.
 
-    view = View.SCALED  # it takes no blanks
-    home, classifier, regressor = "ensemble", "AdaBoostClassifier", "AdaBoostRegressor"
-    promise = 0.2
+    Args:
+        view: The form of the features; `View.SCALED` by default, since AdaBoost takes no blanks.
+        n_estimators: The number of trees.
+        learning_rate: The shrinkage of each tree.
+        max_depth: The greatest depth of a tree.
+        max_features: The columns that a split sees.
+        **parameters: Any other parameter of `AdaBoostClassifier` or its regressor.
+    """
+
+    view = View.SCALED
+    module, classifier, regressor = "ensemble", "AdaBoostClassifier", "AdaBoostRegressor"
+
+    def __init__(
+        self,
+        view: View | str | None = None,
+        *,
+        n_estimators: int = DEFAULT,
+        learning_rate: float = DEFAULT,
+        max_depth: int | None = DEFAULT,
+        max_features: float | str | None = DEFAULT,
+        **parameters: Any,
+    ) -> None:
+        super().__init__(**given_arguments(locals()))
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows * size.columns, 1e7, "cells")
 
-    def fit(self, lesson: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FitResult:
         of_trees = {name: value for name, value in self.parameters.items() if name in ("max_depth", "max_features")}
         own = {name: value for name, value in self.parameters.items() if name not in of_trees}
-        return fit_estimator(AdaBoost(**own).build(lesson, estimator=Tree(**of_trees).build(lesson)), lesson)
-
-    def seconds(self, size: FoldSize) -> float:
-        return float(self.parameters.get("n_estimators", 50) * (2e-3 + 4e-8 * size.rows * size.columns))
+        tree = Tree(**of_trees).build(context)
+        return fit_estimator(AdaBoost(**own).build(context, estimator=tree), context)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {

@@ -6,52 +6,84 @@ from typing import Any
 import numpy as np
 
 from foldstack.core.errors import InputError
-from foldstack.models.base import FitContext, Fitted, FoldSize
-from foldstack.models.booster import Booster, BoosterFit
+from foldstack.core.serialization import stored_as
+from foldstack.features.views import View
+from foldstack.metrics.losses import Loss
+from foldstack.models.base import DEFAULT, EarlyStopping, FitContext, FitResult, given_arguments
+from foldstack.models.booster import Booster, FittedBooster, Objective
 
 
 class XGBoost(Booster):
+    """Gradient-boosted trees from XGBoost. Early stopping chooses the number of rounds.
+
+    Args:
+        view: The form of the features; `View.ENCODED` by default.
+        learning_rate: The shrinkage of each tree; 0.1 by default.
+        n_estimators: An upper limit on the rounds.
+        max_depth: The greatest depth of a tree.
+        min_child_weight: The least sum of Hessians in a leaf.
+        colsample_bytree: The share of columns that a tree sees.
+        subsample: The share of rows that a tree sees.
+        reg_lambda: The L2 penalty on leaf values.
+        **parameters: Any other parameter of XGBoost, under any of its names.
+    """
+
     library = "xgboost"
     uses_gpu = True
-    promise = 4
-    objectives = (
-        ("binary:logistic", "logloss"),
-        ("multi:softprob", "mlogloss"),
-        ("reg:squarederror", "rmse"),
-        ("reg:absoluteerror", "mae"),
-    )
+    objectives = {
+        "binary": Objective("binary:logistic", "logloss"),
+        "multiclass": Objective("multi:softprob", "mlogloss"),
+        Loss.SQUARED: Objective("reg:squarederror", "rmse"),
+        Loss.ABSOLUTE: Objective("reg:absoluteerror", "mae"),
+    }
 
-    def fit(self, lesson: FitContext) -> Fitted:
+    def __init__(
+        self,
+        view: View | str | None = None,
+        *,
+        learning_rate: float = DEFAULT,
+        n_estimators: int = DEFAULT,
+        max_depth: int = DEFAULT,
+        min_child_weight: float = DEFAULT,
+        colsample_bytree: float = DEFAULT,
+        subsample: float = DEFAULT,
+        reg_lambda: float = DEFAULT,
+        **parameters: Any,
+    ) -> None:
+        super().__init__(**given_arguments(locals()))
+
+    def fit(self, context: FitContext) -> FitResult:
         import xgboost
 
-        if lesson.device != "cpu" and not xgboost.build_info()["USE_CUDA"]:
+        if context.device != "cpu" and not xgboost.build_info()["USE_CUDA"]:
             raise InputError("This XGBoost has no GPU support. Run: pip uninstall xgboost-cpu && pip install xgboost")
-        objective, metric = self.objective(lesson)
-        parameters = {"objective": objective, "seed": lesson.seed, "max_bin": 256} | self.library_parameters()
-        parameters |= {"eval_metric": metric, "nthread": lesson.threads, "device": lesson.device}
-        parameters |= {"num_class": lesson.classes} if lesson.classes > 2 else {}
-        train, watch = lesson.train, lesson.watch
-        binning = {"max_bin": parameters["max_bin"], "nthread": lesson.threads}
-        data = xgboost.QuantileDMatrix(train.x, train.y, weight=train.weights, **binning)
-        watched = [xgboost.DMatrix(watch.x, watch.y, weight=watch.weights, nthread=lesson.threads)] if watch else []
-        booster = xgboost.Booster(parameters, [data, *watched])
-        for step in range(self.max_rounds):
-            booster.update(data, step)
-            loss = float(booster.eval(watched[0]).rpartition(":")[2]) if watch else None
-            if lesson.enough(loss, self.patience):
+        objective = self.default_objective(context)
+        defaults = {"objective": objective.name, "seed": context.seed, "max_bin": 256}
+        fixed = {"eval_metric": objective.metric, "nthread": context.threads, "device": context.device}
+        if context.n_classes > 2:
+            fixed["num_class"] = context.n_classes
+        parameters = defaults | self.library_parameters() | fixed
+
+        train, valid = context.train, context.valid
+        matrices: list[xgboost.DMatrix] = [
+            xgboost.QuantileDMatrix(
+                train.x, train.y, weight=train.weights, max_bin=parameters["max_bin"], nthread=context.threads
+            )
+        ]
+        if valid:
+            matrices.append(xgboost.DMatrix(valid.x, valid.y, weight=valid.weights, nthread=context.threads))
+        booster = xgboost.Booster(parameters, matrices)
+        stopping = EarlyStopping(context, self.patience)
+        for iteration in range(self.max_rounds):
+            booster.update(matrices[0], iteration)
+            loss = float(booster.eval(matrices[1]).rpartition(":")[2]) if valid else None
+            if stopping.should_stop(loss):
                 break
         booster.set_param({"device": "cpu"})
         importances = np.zeros(train.x.shape[1])
         for name, gain in booster.get_score(importance_type="total_gain").items():
-            importances[int(name[1:])] = gain
-        return _XGBoostFit(bytes(booster.save_raw()), importances)
-
-    def seconds(self, size: FoldSize) -> float:
-        depth = self.parameters.get("max_depth", 6) or 8
-        columns = size.columns * self.parameters.get("colsample_bytree", 1)
-        per_tree = 1e-9 * (size.rows * (50 + 0.5 * size.columns * depth) + 4 * size.asked * depth)
-        per_tree += 1e-6 * min(2**depth, size.rows / 100) * (4 + 2 * columns)
-        return float(self.binning_seconds(size) + self.expected_rounds(size) * size.outputs * per_tree)
+            importances[int(name.removeprefix("f"))] = gain
+        return FitResult(FittedXGBoost(bytes(booster.save_raw("ubj"))), stopping, importances)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -63,13 +95,13 @@ class XGBoost(Booster):
         }
 
 
-@dataclass
-class _XGBoostFit(BoosterFit):
-    raw: bytes
-    importances: np.ndarray | None
+@stored_as("xgboost")
+@dataclass(frozen=True)
+class FittedXGBoost(FittedBooster):
+    ubj: bytes  # XGBoost's own model format
 
     def predict(self, x: Any) -> np.ndarray:
         import xgboost
 
-        booster = xgboost.Booster(model_file=bytearray(self.raw))
+        booster = xgboost.Booster(model_file=bytearray(self.ubj))
         return np.asarray(booster.inplace_predict(x, iteration_range=(0, self.rounds)))

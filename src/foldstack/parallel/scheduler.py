@@ -119,7 +119,7 @@ class Scheduler:
             self._end(task, ModelSkipped(str(ending)) if isinstance(ending, OutOfMemory) else ending)
         else:
             task.results[job] = result = unpack(ending)
-            if job.checkpoint and getattr(result, "is_repeatable", True):
+            if job.checkpoint and not getattr(result, "timed_out", False):
                 write_bytes(job.checkpoint, ending)
             if len(task.results) == len(task.batch):
                 self._advance(task, [task.results[job] for job in task.batch])

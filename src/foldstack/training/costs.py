@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from foldstack.budget.costs import cost_model
 from foldstack.parallel.scheduler import Scheduler, Task
 from foldstack.training.lines import Line
 
@@ -74,4 +75,4 @@ class Costs:
 
 
 def _groups(line: Line) -> tuple[tuple[str, object], ...]:
-    return ("script", line.recipe.name), ("family", line.family), ("kind", line.recipe.model.is_booster)
+    return ("script", line.recipe.name), ("family", line.family), ("kind", cost_model(line.recipe.model).is_booster)

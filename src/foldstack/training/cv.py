@@ -51,7 +51,7 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
     folds = list(range(data.folds.count)) if recipe.only_fold is None else [recipe.only_fold]
     cuts = [FoldSpec(fold) for fold in folds]
     advisers = {cut: [FoldSpec(other) for other in data.folds.other_folds(cut.fold) if other in folds] for cut in cuts}
-    if recipe.model.learns_in_steps:
+    if recipe.model.iterative:
         advisers = {cut: others or [FoldSpec(cut.fold, pilot=True)] for cut, others in advisers.items()}
     first_round = cuts + [other for others in advisers.values() for other in others if other.pilot]
     refits = terms.predicts_test and needs_refit(recipe, data)
@@ -67,7 +67,7 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
         label = _label(cut, steps)
         limit = recipe.variant.limits.get(label)
         order = FitSpec(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
-        order = replace(order, stand_ins=stand_ins.get(cut.fold))
+        order = replace(order, nested_oof=stand_ins.get(cut.fold))
         predicts_test = terms.predicts_test and (cut.fold == ALL_ROWS or not refits)
         seconds = terms.seconds * (1.3 if cut.fold == ALL_ROWS else 1)
         return job(fit_fold, f"{label}-{digest(steps)}", replace(order, seconds=seconds, predicts_test=predicts_test))
@@ -75,8 +75,8 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
     def run(jobs: dict[FoldSpec, Job]) -> Generator[list[Job], list[Any], dict[FoldSpec, FoldResult]]:
         results = dict(zip(jobs, (yield list(jobs.values())), strict=True)) if jobs else {}
         for cut, result in results.items():
-            if not result.is_repeatable and jobs[cut].function is fit_fold:
-                limits[_label(cut, jobs[cut].args[0].steps)] = result.taken
+            if result.timed_out and jobs[cut].function is fit_fold:
+                limits[_label(cut, jobs[cut].args[0].iterations)] = result.iterations
         return results
 
     fits: dict[FoldSpec, FoldResult] = {}
@@ -95,8 +95,8 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
             FoldSpec(ALL_ROWS), advised_steps([fits[cut] for cut in cuts]) if steps else None
         )
     for cut, advised in steps.items():
-        taken = fits[cut].taken
-        if fits[cut].is_repeatable and _label(cut, None) not in recipe.variant.limits and _far_short(taken, advised):
+        taken = fits[cut].iterations
+        if not fits[cut].timed_out and _label(cut, None) not in recipe.variant.limits and _far_short(taken, advised):
             second_round[cut] = fit(cut, advised)
         else:
             steps[cut] = list(map(min, advised, taken))
@@ -113,7 +113,7 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
     return Outcome(
         oof=data.metric.transform.inverse(oof),
         test=mean_prediction(data, [voter.test for voter in voters if voter.test is not None]),
-        kept=[voter.kept for voter in voters],
+        kept=[voter.model for voter in voters],
         curves=[fits[cut].curves[0] for cut in steps],
         steps=[advised[0] for advised in steps.values()],
         importances=dict(sorted(importances.items(), key=lambda item: -item[1])),
@@ -143,10 +143,8 @@ def advised_steps(advisers: list[FoldResult]) -> list[int]:
 
 
 def is_starved(fit: FoldResult, advisers: list[FoldResult]) -> bool:
-    heads = (head for adviser in advisers for head in zip(adviser.curves, fit.taken, strict=True))
-    return not fit.is_repeatable and any(
-        min(curve[:taken]) > STARVED * min(curve) for curve, taken in heads if curve and taken
-    )
+    heads = (head for adviser in advisers for head in zip(adviser.curves, fit.iterations, strict=True))
+    return fit.timed_out and any(min(curve[:taken]) > STARVED * min(curve) for curve, taken in heads if curve and taken)
 
 
 def _far_short(taken: list[int], advised: list[int]) -> bool:

@@ -1,18 +1,22 @@
-"""One fold of one model, as a worker runs it."""
+"""Fitting one fold of one model and predicting with it, as a worker does."""
 
+import math
 import time
+import warnings
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from importlib import import_module
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from foldstack.core import serialization
 from foldstack.core.files import digest
-from foldstack.core.libraries import import_library
-from foldstack.core.packing import pack, unpack
+from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset, FoldSpec
 from foldstack.features.fold_features import JOINED, FoldFeatures, encoded_features, own_target_features
 from foldstack.features.neighbours import neighbour_features
@@ -20,117 +24,206 @@ from foldstack.features.parents import NestedOOF
 from foldstack.features.selection import Selection
 from foldstack.features.views import Table, View
 from foldstack.metrics.target import Task
-from foldstack.models.base import Batch, FitContext, Fitted, Model
+from foldstack.models.base import EarlyStopping, FitContext, FitResult, LabelledRows, Model
+from foldstack.models.targets import TargetModel, fit_targets, target_groups
 from foldstack.parallel.jobs import WorkerContext
+
+__all__ = ["FitSpec", "FoldModel", "FoldResult", "fit_fold", "predict_fold", "predict_saved", "target_groups"]
+
+SEED_STRIDE = 1009  # more than there are folds, so that no two fits share a seed
 
 
 @dataclass(frozen=True)
 class FitSpec:
-    """Which fit to make. Steps and limits have an entry per head."""
+    """What to fit on one fold. A fold has a fit for each seed and, within that, for each of `target_groups`."""
 
     model: Model
-    cut: FoldSpec
+    fold: FoldSpec
     seeds: range
     row_share: float = 1.0
-    steps: list[int] | None = None  # known beforehand, so that nothing is watched
-    limits: list[int] | None = None
-    seconds: float = np.inf
+    iterations: list[int] | None = None  # per fit; known beforehand, so that there is no validation set
+    limits: list[int] | None = None  # per fit; where a deadline stopped it before, so that it can be repeated
+    seconds: float = math.inf
     predicts_test: bool = True
-    stand_ins: NestedOOF | None = None  # for the predictions of the models that it builds on
+    nested_oof: NestedOOF | None = None  # replaces the predictions of the models that it builds on
+    generators: tuple[Any, ...] = ()  # the competitor's own feature generators
 
 
+@stored_as("fold_model")
 @dataclass(frozen=True)
 class FoldModel:
-    """What is kept of a fold: a head per seed, and per target unless the model fits them together."""
+    """What is saved of a fold."""
 
-    cut: FoldSpec
+    fold: FoldSpec
     view: View
     selection: Selection | None
-    heads: "list[Head]"
+    models: list[TargetModel]
 
-    def predict(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        """In the space that the model was trained in."""
-        x, outputs = table.take(rows), len(table.data.target.outputs)
-        total, votes = np.zeros((len(rows), outputs)), np.zeros(outputs)
-        for head in self.heads:
-            total[:, head.outputs] += head.predict(x, len(rows))
-            votes[head.outputs] += 1
+    def predict(self, table: Table, rows: np.ndarray, device: str) -> np.ndarray:
+        """The mean over the seeds, on the scale of the metric's transform."""
+        x, n_outputs = table.take(rows), len(table.data.target.outputs)
+        total, counts = np.zeros((len(rows), n_outputs)), np.zeros(n_outputs)
+        for model in self.models:
+            total[:, model.outputs] += replace(model, fitted=model.fitted.on_device(device)).predict(x)
+            counts[model.outputs] += 1
         if not np.isfinite(total).all():
             raise ValueError("the model predicted NaN or infinity")
-        return total / votes
+        return total / counts
 
 
+@stored_as("fold_result")
 @dataclass(frozen=True)
 class FoldResult:
-    kept: bytes  # a packed FoldModel, which the driver stores without importing its library
-    curves: list[list[float]] = field(default_factory=list)
-    taken: list[int] = field(default_factory=list)
+    model: bytes  # a serialised FoldModel, which the driver stores without loading it
+    curves: list[list[float]] = field(default_factory=list)  # per fit, as are the iterations
+    iterations: list[int] = field(default_factory=list)
     importances: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
-    is_repeatable: bool = True  # False when the clock stopped it
-    valid: np.ndarray | None = None  # None until the steps have been chosen
+    timed_out: bool = False
+    valid: np.ndarray | None = None  # None until the number of iterations has been chosen
     test: np.ndarray | None = None
 
 
-def fit_fold(context: WorkerContext, data: Dataset, order: FitSpec) -> FoldResult:
-    model = order.model
-    import_library(model.library)  # neither this nor the shared features count as the model's time
-    if data.parents and order.stand_ins:
-        data = replace(data, parents=data.parents.with_stand_ins(order.stand_ins))
-    table = fold_table(context, data, order.cut, model.view)
-    start, seconds = time.monotonic(), min(order.seconds, context.time_slice.seconds())
-    train_rows, valid_rows = data.split(order.cut)
-    if order.row_share < 1:
-        train_rows = train_rows[np.random.default_rng(order.seeds[0]).random(len(train_rows)) < order.row_share]
-    if (weights := data.weights_of(train_rows)) is not None:
-        train_rows = train_rows[weights > 0]  # or a class could be there in name only
-    is_watched = model.learns_in_steps and order.steps is None
-    train, watch = _batch(table, train_rows), _batch(table, valid_rows) if is_watched else None
-    classes = len(data.target.classes) if data.target.is_classification else 0
-
-    count = len(data.target.names)
-    targets = [list(range(count))] if model.fits_targets_together else [[target] for target in range(count)]
-    plan = [(seed, columns) for seed in order.seeds for columns in targets]
-    heads, lessons = [], []
-    with threadpool_limits(context.threads) if context.threads > 1 else nullcontext():
-        for place, (seed, columns) in enumerate(plan):
-            lesson = FitContext(
-                train, watch, classes, data.metric.loss, table.categories, seed=_seed(data, order.cut, seed)
-            )
-            lesson.threads, lesson.device = context.threads, context.device
-            lesson.tell = lambda note: context.report_progress(f"fold {order.cut.fold + 1}/{data.folds.count} {note}")
-            lesson.steps = (order.steps or order.limits or [0] * len(plan))[place] or None
-            lesson.stop_at = start + seconds * (place + 1) / len(plan)
-            heads.append(fit_head(model, lesson, columns, data.target.task is Task.MULTICLASS))
-            lessons.append(lesson)
-        del train, watch
-        kept = FoldModel(
-            order.cut, model.view, next((part.selection for part in table.fitted if part.selection), None), heads
-        )
-        result = FoldResult(
-            kept=b"",
-            curves=[lesson.curve for lesson in lessons],
-            taken=[lesson.taken for lesson in lessons],
-            importances=_importances(table, [head.fitted for head in heads]),
-            is_repeatable=not any(lesson.out_of_time for lesson in lessons),
-        )
-        del lessons, lesson
-        if not is_watched:
-            result = _with_predictions(result, kept, table, order.predicts_test)
-    return replace(result, kept=pack(kept), seconds=time.monotonic() - start)
+def fit_fold(context: WorkerContext, data: Dataset, spec: FitSpec) -> FoldResult:
+    """Fit, and predict too unless the number of iterations has yet to be chosen: `predict_fold` then follows."""
+    import_module(spec.model.library)  # neither this nor the shared features count as the model's time
+    if data.parents and spec.nested_oof:
+        data = replace(data, parents=data.parents.with_stand_ins(spec.nested_oof))
+    table = fold_table(context, data, spec.fold, spec.model.view)
+    start = time.monotonic()
+    stops_early = spec.model.iterative and spec.iterations is None
+    with _thread_limit(context):
+        models, results = _fit_all(context, table, spec, stops_early)
+        selection = next((part.selection for part in table.fitted if part.selection), None)
+        model = FoldModel(spec.fold, spec.model.view, selection, models)
+        valid, test = (None, None) if stops_early else _predict(context, table, model, spec.predicts_test)
+    stoppings: list[EarlyStopping | None] = [result.stopping for result in results]
+    return FoldResult(
+        model=serialization.dumps(model),
+        curves=[stopping.curve if stopping else [] for stopping in stoppings],
+        iterations=[stopping.iterations if stopping else 0 for stopping in stoppings],
+        importances=_importances(table, results),
+        seconds=time.monotonic() - start,
+        timed_out=any(stopping.timed_out for stopping in stoppings if stopping),
+        valid=valid,
+        test=test,
+    )
 
 
 def predict_fold(
-    context: WorkerContext, data: Dataset, fit: FoldResult, steps: list[int], predicts_test: bool
+    context: WorkerContext,
+    data: Dataset,
+    fit: FoldResult,
+    iterations: list[int],
+    predicts_test: bool,
+    generators: tuple[Any, ...] = (),
 ) -> FoldResult:
-    """Take a watched fit back to the steps that were chosen for it, and predict."""
-    kept: FoldModel = unpack(fit.kept)
-    table, start = fold_table(context, data, kept.cut, kept.view), time.monotonic()
-    for head, count in zip(kept.heads, steps, strict=True):
-        head.fitted.keep(count)
-    with threadpool_limits(context.threads) if context.threads > 1 else nullcontext():
-        result = _with_predictions(fit, kept, table, predicts_test)
-    return replace(result, kept=pack(kept), seconds=fit.seconds + time.monotonic() - start)
+    """Truncate an early-stopped fold to the iterations that were chosen for it, and predict."""
+    model: FoldModel = serialization.loads(fit.model, allow_pickle=True)
+    table = fold_table(context, data, model.fold, model.view)
+    start = time.monotonic()
+    pairs = zip(model.models, iterations, strict=True)
+    model = replace(model, models=[replace(each, fitted=each.fitted.truncated(count)) for each, count in pairs])
+    with _thread_limit(context):
+        valid, test = _predict(context, table, model, predicts_test)
+    saved = serialization.dumps(model)
+    return replace(fit, model=saved, valid=valid, test=test, seconds=fit.seconds + time.monotonic() - start)
+
+
+def predict_saved(
+    context: WorkerContext, data: Dataset, model_bytes: bytes, generators: tuple[Any, ...] = ()
+) -> np.ndarray:
+    """A saved fold model's predictions for the dataset's new rows."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the driver names the library versions that differ, once
+        model: FoldModel = serialization.loads(model_bytes, allow_pickle=True)
+    table = fold_table(context, data, model.fold, model.view, model.selection)
+    return model.predict(table, np.asarray(data.asked), context.device)
+
+
+def _fit_all(
+    context: WorkerContext, table: Table, spec: FitSpec, stops_early: bool
+) -> tuple[list[TargetModel], list[FitResult]]:
+    """The fits of a fold, each with an equal share of its time."""
+    data = table.data
+    start, seconds = time.monotonic(), min(spec.seconds, context.time_slice.seconds())
+    valid_rows = data.split(spec.fold)[1]
+    shared = FitContext(
+        train=_labelled(table, _training_rows(data, spec)),
+        valid=_labelled(table, valid_rows) if stops_early else None,
+        n_classes=len(data.target.classes) if data.target.is_classification else 0,
+        loss=data.metric.loss,
+        categories=table.categories,
+        threads=context.threads,
+        device=context.device,
+        report_progress=lambda note: context.report_progress(f"fold {spec.fold.fold + 1}/{data.folds.count} {note}"),
+    )
+    fits = list(product(spec.seeds, target_groups(spec.model, data.y)))
+    iterations = spec.iterations or spec.limits or [0] * len(fits)
+    models, results = [], []
+    for index, (seed, targets) in enumerate(fits):
+        fit_context = replace(
+            shared,
+            seed=_fit_seed(data, spec.fold, seed),
+            iterations=iterations[index] or None,
+            deadline=start + seconds * (index + 1) / len(fits),
+        )
+        model, result = fit_targets(spec.model, fit_context, targets, data.target.task is Task.MULTICLASS)
+        models.append(model)
+        results.append(result)
+    return models, results
+
+
+def _training_rows(data: Dataset, spec: FitSpec) -> np.ndarray:
+    rows = data.split(spec.fold)[0]
+    if spec.row_share < 1:
+        rows = rows[np.random.default_rng(spec.seeds[0]).random(len(rows)) < spec.row_share]
+    weights = data.weights_of(rows)
+    return rows if weights is None else rows[weights > 0]  # or a class could be there in name only
+
+
+def _labelled(table: Table, rows: np.ndarray) -> LabelledRows:
+    data = table.data
+    return LabelledRows(table.take(rows), data.metric.transform.forward(data.y[rows]), data.weights_of(rows))
+
+
+def _fit_seed(data: Dataset, fold: FoldSpec, seed: int) -> int:
+    """Folds get different seeds, since the mean of their test predictions then has less noise."""
+    return (data.seed + SEED_STRIDE * seed + fold.fold + 1) % 2**31
+
+
+def _thread_limit(context: WorkerContext) -> AbstractContextManager[Any]:
+    """A worker starts with one thread, and looking for the thread pools takes a while."""
+    return threadpool_limits(context.threads) if context.threads > 1 else nullcontext()
+
+
+def _predict(
+    context: WorkerContext, table: Table, model: FoldModel, predicts_test: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """For the validation rows and the test rows, in one call, since a function model trains anew at each."""
+    valid_rows = table.data.split(model.fold)[1]
+    test_rows = table.data.asked if predicts_test else range(0)
+    rows = np.concatenate([valid_rows, np.arange(test_rows.start, test_rows.stop)])
+    predictions = model.predict(table, rows, context.device)
+    return predictions[: len(valid_rows)], predictions[len(valid_rows) :]
+
+
+def _importances(table: Table, results: list[FitResult]) -> dict[str, float]:
+    """The mean share of each original column. A feature made from several counts for each of them equally."""
+    origins = table.origins
+    given = [np.asarray(result.importances, float) for result in results if result.importances is not None]
+    shares = [values / values.sum() for values in given if len(values) == len(origins) and values.sum() > 0]
+    if not shares:
+        return {}
+    codes, distinct = pd.factorize(np.array(origins, object))
+    originals = {
+        part.column for part in (*table.data.featurizer.numbers, *(key.part for key in table.data.featurizer.keys))
+    }
+    totals: Counter[str] = Counter()
+    for origin, share in zip(distinct, np.bincount(codes, np.mean(shares, axis=0)), strict=True):
+        names = [origin] if origin in originals else origin.split(JOINED)
+        totals.update(dict.fromkeys(names, share / len(names)))
+    return dict(totals)
 
 
 def fold_table(
@@ -146,99 +239,3 @@ def fold_table(
     if data.parents:
         fitted.append(FoldFeatures(data.parents.values, data.parents.names, data.parents.scaler))
     return Table(data, view, fitted)
-
-
-def _seed(data: Dataset, cut: FoldSpec, seed: int) -> int:
-    """Folds get different seeds, since the mean of their test predictions then has less noise."""
-    return (data.seed + 1009 * seed + cut.fold + 1) % 2**31
-
-
-def _batch(table: Table, rows: np.ndarray) -> Batch:
-    data = table.data
-    return Batch(table.take(rows), data.metric.transform.forward(data.y[rows]), data.weights_of(rows))
-
-
-def _with_predictions(result: FoldResult, kept: FoldModel, table: Table, predicts_test: bool) -> FoldResult:
-    valid_rows = table.data.split(kept.cut)[1]
-    asked = table.data.asked if predicts_test else range(0)
-    predictions = kept.predict(table, np.concatenate([valid_rows, np.arange(asked.start, asked.stop)]))
-    return replace(result, valid=predictions[: len(valid_rows)], test=predictions[len(valid_rows) :])
-
-
-def _importances(table: Table, fits: list[Fitted]) -> dict[str, float]:
-    """Under the original names. A feature made from several columns counts for each of them equally."""
-    origins = table.origins
-    given = [fit.importances for fit in fits if fit.importances is not None and len(fit.importances) == len(origins)]
-    shares = [np.asarray(values, float) / np.sum(values) for values in given if np.sum(values) > 0]
-    if not shares:
-        return {}
-    codes, distinct = pd.factorize(np.array(origins, object))
-    originals = {
-        part.column for part in (*table.data.featurizer.numbers, *(key.part for key in table.data.featurizer.keys))
-    }
-    totals: Counter[str] = Counter()
-    for origin, share in zip(distinct, np.bincount(codes, np.mean(shares, axis=0)), strict=True):
-        names = [origin] if origin in originals else origin.split(JOINED)
-        totals.update(dict.fromkeys(names, share / len(names)))
-    return dict(totals)
-
-
-UNSEEN_CLASS = 1e-6
-
-
-@dataclass
-class Constant(Fitted):
-    value: Any
-
-    def predict(self, x: Any) -> np.ndarray:
-        return np.tile(self.value, (x.shape[0], 1))
-
-
-@dataclass(frozen=True)
-class Head:
-    fitted: Fitted
-    outputs: list[int]  # the columns of the saved predictions that it fills
-    classes: int
-    seen: np.ndarray | None = None  # of a multiclass target: the classes that it was trained on
-
-    def predict(self, x: Any, rows: int) -> np.ndarray:
-        found = np.asarray(self.fitted.predict(x), float)
-        if len(found) != rows:
-            raise ValueError(f"the model returned {len(found)} predictions for {rows} rows")
-        found = found.reshape(rows, -1)
-        if self.classes > 2 and found.shape[1] == 1:  # labels
-            found = (found == np.arange(self.classes)).astype(float)
-        if self.classes == 2 and len(self.outputs) == 1 and found.shape[1] == 2:
-            found = found[:, 1:]
-        if self.classes and (found.min() < -1e-6 or found.max() > 1 + 1e-6):
-            raise ValueError("the model must predict probabilities or labels, but gave values outside 0 to 1")
-        if self.seen is None:
-            return found
-        found = np.hstack([1 - found, found]) if self.classes == 2 and found.shape[1] == 1 else found
-        widened = np.full((rows, len(self.outputs)), UNSEEN_CLASS)
-        widened[:, self.seen] = found
-        return widened / widened.sum(axis=1, keepdims=True)
-
-
-def fit_head(model: Model, lesson: FitContext, targets: list[int], is_multiclass: bool) -> Head:
-    """Narrows the lesson to these targets, and renumbers the classes that are there."""
-    outputs, seen = targets, None
-    if is_multiclass:
-        outputs, seen = list(range(lesson.classes)), np.unique(lesson.train.y).astype(int)
-        lesson.classes = len(seen)
-    lesson.train = _narrowed(lesson.train, targets, seen)
-    lesson.watch = lesson.watch and _narrowed(lesson.watch, targets, seen)
-    if (lesson.train.y == lesson.train.y[0]).all():
-        return Head(Constant(1.0 if is_multiclass else lesson.train.y[0]), outputs, 0, seen)
-    return Head(model.fit(lesson), outputs, lesson.classes, seen)
-
-
-def _narrowed(batch: Batch, targets: list[int], seen: np.ndarray | None) -> Batch:
-    y = np.ascontiguousarray(batch.y[:, targets[0] if len(targets) == 1 else targets])
-    if seen is None:
-        return Batch(batch.x, y, batch.weights)
-    known = np.isin(y, seen)
-    y = np.searchsorted(seen, y).clip(max=len(seen) - 1).astype(float)
-    if known.all() or not known.any():
-        return Batch(batch.x, y, batch.weights)
-    return Batch(batch.x[known], y[known], None if batch.weights is None else batch.weights[known])

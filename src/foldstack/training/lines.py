@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from foldstack.budget.costs import cost_model, two_digits
 from foldstack.features.views import View
-from foldstack.models.base import FoldSize, Model, rounded
+from foldstack.models.base import FoldSize, Model
 from foldstack.training.spec import TrainSpec, Variant
 
 MOST_EFFORT = 5
@@ -47,11 +48,11 @@ class Line:
 
     @property
     def promise(self) -> float:
-        return self.recipe.model.promise_on(self.size) * self.aptness * (OWN_SCRIPT if self.is_own else 1)
+        return cost_model(self.recipe.model).priority(self.size) * self.aptness * (OWN_SCRIPT if self.is_own else 1)
 
     @property
     def predicting(self) -> float:
-        return self.recipe.model.predicting(self.size)
+        return cost_model(self.recipe.model).predict_share(self.size)
 
     @property
     def has_more(self) -> bool:
@@ -59,18 +60,20 @@ class Line:
         if self.started > FEWEST_FOLLOW_UPS + self.size.rows // ROWS_PER_FOLLOW_UP:
             return False
         # One that learns in steps and has no seed has already tried its whole path.
-        return model.varies_with_seed or bool(self._settings() and not model.learns_in_steps)
+        return cost_model(model).varies_with_seed or bool(self._settings() and not model.iterative)
 
     @property
     def least_effort(self) -> float:
         """For a follow-up. Another seed of a net is worth having; of a booster, only with a lower rate."""
         if self._explores:
             return 0.5
-        return self.top_effort * (1.4 if self.recipe.model.is_booster else 0.7)
+        return self.top_effort * (1.4 if cost_model(self.recipe.model).is_booster else 0.7)
 
     def guess(self, model: Model, row_share: float = 1.0) -> float:
         """Core-seconds for all folds, before any correction."""
-        return model.seconds(replace(self.size, rows=int(self.size.rows * row_share))) * self.fits * self.heads
+        return (
+            cost_model(model).seconds(replace(self.size, rows=int(self.size.rows * row_share))) * self.fits * self.heads
+        )
 
     def options(self) -> dict[float, Model]:
         """The next model at each effort: first the script, then with more effort, then with other settings."""
@@ -78,11 +81,11 @@ class Line:
         most = (
             1.0
             if not self.started
-            else (1.5 if model.is_booster else max(1.0, self.top_effort))
+            else (1.5 if cost_model(model).is_booster else max(1.0, self.top_effort))
             if self._explores
             else 3 * self.top_effort
         )
-        return {effort: model.with_effort(effort) for effort in EFFORTS[most * 1.001 >= EFFORTS]}
+        return {effort: cost_model(model).with_effort(effort) for effort in EFFORTS[most * 1.001 >= EFFORTS]}
 
     def variant(self, model: Model, row_share: float) -> TrainSpec:
         """The recipe for that model, under a name that says how it differs from the script."""
@@ -100,8 +103,8 @@ class Line:
         model = self.recipe.model
         # A booster gains little from a rate below its script's; a net keeps gaining from size.
         can_grow = (
-            model.varies_with_seed
-            and self.top_effort < (0.9 if model.is_booster else MOST_EFFORT)
+            cost_model(model).varies_with_seed
+            and self.top_effort < (0.9 if cost_model(model).is_booster else MOST_EFFORT)
             and not self.is_stuck
         )
         return self.started > 0 and not (can_grow and self.started % 3 == 1) and bool(self._settings())
@@ -124,7 +127,9 @@ class _Draw:
 
     def suggest_float(self, name: str, low: float, high: float, step: float | None = None, log: bool = False) -> float:
         value = np.exp(self.rng.uniform(np.log(low), np.log(high))) if log else self.rng.uniform(low, high)
-        return float(np.clip(round(low + step * round((value - low) / step), 8) if step else rounded(value), low, high))
+        return float(
+            np.clip(round(low + step * round((value - low) / step), 8) if step else two_digits(value), low, high)
+        )
 
     def suggest_int(self, name: str, low: int, high: int, step: int = 1, log: bool = False) -> int:
         return round(self.suggest_float(name, low, high, step, log))

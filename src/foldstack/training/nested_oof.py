@@ -89,7 +89,7 @@ class Levels:
             self.pattern,
             function=_held_out,
             data=dataset_path(folder, data.key),
-            args=(replace(order, steps=fixed, predicts_test=False, stand_ins=stand_ins),),
+            args=(replace(order, iterations=fixed, predicts_test=False, nested_oof=stand_ins),),
             wants_gpu=model.uses_gpu and self.has_gpu,
             may_widen=False,
             checkpoint=folder.cache / "folds" / f"{data.key}-{digest(record['fingerprint'], pair)}-held-out.bin",
@@ -98,4 +98,4 @@ class Levels:
 
 def _held_out(context: WorkerContext, data: Dataset, order: FitSpec) -> FoldResult:
     """Only its predictions are wanted."""
-    return replace(fit_fold(context, data, order), kept=b"")
+    return replace(fit_fold(context, data, order), model=b"")

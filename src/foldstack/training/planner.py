@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from foldstack.budget.costs import cost_model
 from foldstack.core.console import say
 from foldstack.core.scripts import shipped_scripts
 from foldstack.models.base import Model
@@ -55,7 +56,7 @@ class Planner:
         self._oofs = dict(zip(saved.names, saved.oof, strict=True))
 
     def spend(self, recipes: list[TrainSpec], follow_up: bool = True) -> None:
-        start, first = time.monotonic(), max(recipes, key=lambda recipe: recipe.model.promise)
+        start, first = time.monotonic(), max(recipes, key=lambda recipe: cost_model(recipe.model).priority())
         self.scheduler = self.trainer.start(first, min(len(recipes), 4))
         self._waiting, self._follows_up = list(recipes), follow_up
         self._blend()
@@ -86,7 +87,7 @@ class Planner:
             if not (size := trainer.size(recipe)):
                 continue
             fits = trainer.folds.count + needs_refit(recipe, trainer.datasets.get(recipe))
-            targets = 1 if recipe.model.fits_targets_together else len(trainer.competition.target.names)
+            targets = 1 if recipe.model.multi_output else len(trainer.competition.target.names)
             line = Line(recipe, size, fits, targets * recipe.seeds, is_own=recipe.name not in shipped_scripts())
             self.lines[recipe.name] = line
             for result in self._results:
@@ -156,7 +157,7 @@ class Planner:
         costs = {line.guess(model) * correction + self.costs.shared(line): model for model in line.options().values()}
         lanes = len(self.scheduler.cards) if line.size.on_gpu else self.scheduler.pool.cores / self.trainer.threads
         waves = math.ceil(line.fits / lanes)
-        speed = self.trainer.threads**0.6 if line.recipe.model.is_booster else 1
+        speed = self.trainer.threads**0.6 if cost_model(line.recipe.model).is_booster else 1
         return [(cost, costs[cost]) for cost in sorted(costs) if cost / line.fits / speed * waves < 0.9 * left]
 
     def _bid(self, line: Line, value: float, menu: list[tuple[float, Model]]) -> Bid:
@@ -195,7 +196,7 @@ class Planner:
 
     def _job_limit(self, line: Line, per_fit: float) -> float:
         """A model that heeds no clock is stopped once its folds plainly cannot all end in time."""
-        if line.recipe.model.has_short_steps:
+        if cost_model(line.recipe.model).interruptible:
             return math.inf
         left = self._deadline() - time.monotonic()
         fair = left * min(1, self.scheduler.pool.cores / line.fits)

@@ -40,7 +40,7 @@ class Portfolio:
             except (Exception, SystemExit) as fault:
                 trainer.fail(name, fault if isinstance(fault, Exception) else JobFailed(f"it exited: {fault}"))
                 continue
-            if self.is_chosen or (recipe.only_fold is None and recipe.model.runs_unasked()):
+            if self.is_chosen or (recipe.only_fold is None and recipe.model.runs_by_default):
                 recipes.append(recipe)
                 # A model that is excluded from the stack is still trained for those that build on it.
                 names += [parent for parent in self.models if parent in recipe.stack_on and parent not in names]

@@ -1,6 +1,5 @@
 """Applying kept fold models to new rows."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,17 @@ import pandas as pd
 from foldstack.competition.competition import Competition
 from foldstack.core import mapped
 from foldstack.core.files import digest
-from foldstack.core.packing import unpack
 from foldstack.core.scripts import read_script
 from foldstack.features.dataset import Dataset
 from foldstack.features.views import View
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.models.base import Model
-from foldstack.parallel.jobs import Job, WorkerContext
+from foldstack.parallel.jobs import Job
 from foldstack.parallel.scheduler import Scheduler, Steps, Task
 from foldstack.store.sources import features_file
 from foldstack.training.cv import mean_prediction
 from foldstack.training.datasets import Datasets, dataset_path, prediction_columns
-from foldstack.training.fit import FoldModel, fold_table
+from foldstack.training.fit import predict_saved
 from foldstack.training.new_rows import NewRows
 from foldstack.training.saved_models import Kept
 from foldstack.training.spec import TrainSpec
@@ -76,7 +74,7 @@ class Predictor:
     def _steps(self, kept: Kept, has_cards: bool) -> Steps:
         path = self.scratch / f"{kept.record['features_key']}.bin"
         data = mapped.made_once(path, lambda: self._with_new_rows(kept))
-        jobs = [Job(predict_kept, path, (model.read_bytes(),)) for model in kept.models]
+        jobs = [Job(predict_saved, path, (model.read_bytes(),)) for model in kept.models]
         for job in jobs:
             job.memory = MEMORY_PER_BYTE * (len(job.args[0]) + path.stat().st_size)
             job.wants_gpu = has_cards and "torch" in kept.record["versions"]  # trees predict fast enough on a core
@@ -96,13 +94,3 @@ class Predictor:
         with kept.loading():
             content = pd.util.hash_pandas_object(frame).sum()  # a cluster's workers keep fold features by this key
             return data.asking_about(frame, digest(data.key, content))
-
-
-def predict_kept(context: WorkerContext, data: Dataset, packed: bytes) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the driver names the versions that differ, once
-        kept: FoldModel = unpack(packed)
-    for head in kept.heads:
-        head.fitted.device = context.device
-    table = fold_table(context, data, kept.cut, kept.view, kept.selection)
-    return kept.predict(table, np.asarray(data.asked))

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from foldstack.budget.costs import cost_model
 from foldstack.competition.competition import Competition
 from foldstack.core.console import format_score, say
 from foldstack.core.errors import InputError, ModelSkipped
@@ -149,7 +150,7 @@ class Trainer:
         """One fold's work, or None when the model cannot be trained here, which it then says."""
         try:
             if find_spec(recipe.model.library) is None and not self.where.scheduler:
-                raise recipe.model.lacking(recipe.model.library)
+                raise recipe.model.missing_library(recipe.model.library)
             data = self.datasets.get(recipe)
             held_out = int(self.folds.scored.sum()) // self.folds.count
             rows = int((len(data.y) - held_out) * recipe.variant.row_share)
@@ -157,10 +158,10 @@ class Trainer:
             outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
             size = FoldSize(
                 rows=rows,
-                asked=held_out + len(data.asked),
+                predicted_rows=held_out + len(data.asked),
                 columns=table.expected_width,
                 outputs=outputs,
-                terms=table.sparse_entries,
+                sparse_entries=table.sparse_entries,
                 rare_columns=data.rare_count,
                 has_classes=data.target.is_classification,
                 has_text=table.has_text,
@@ -171,8 +172,10 @@ class Trainer:
                 check_neighbours(data)
                 size = replace(size, shared_seconds=neighbour_seconds(data))
             recipe.model.check(size)
-            if self._scheduler and recipe.model.memory(size) > 2 * self._scheduler.pool.memory:
-                raise ModelSkipped(f"one fold needs about {recipe.model.memory(size) / 1e9:.0f} GB of memory")
+            if self._scheduler and cost_model(recipe.model).memory(size) > 2 * self._scheduler.pool.memory:
+                raise ModelSkipped(
+                    f"one fold needs about {cost_model(recipe.model).memory(size) / 1e9:.0f} GB of memory"
+                )
             return size
         except ModelSkipped as reason:
             self.fail(recipe.name, reason)
@@ -186,9 +189,9 @@ class Trainer:
         model, key = recipe.model, self.datasets.key(recipe)
         assert self._scheduler
         job = Job(fit_fold, dataset_path(self.competition.folder, key), (), self.threads)
-        job.memory = WORKER_BYTES + model.memory(size)
+        job.memory = WORKER_BYTES + cost_model(model).memory(size)
         job.wants_gpu = model.uses_gpu and bool(self._scheduler.cards)
-        job.may_widen = model.same_with_any_threads and not self.where.scheduler
+        job.may_widen = cost_model(model).thread_invariant and not self.where.scheduler
         if recipe.stack_on:
             levels = Levels(self.competition, self.folds, recipe, job, bool(self._scheduler.cards))
             terms["stand_ins"] = levels.stand_ins

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from foldstack.budget.costs import cost_model
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest
@@ -40,16 +41,18 @@ def smooth_stand_in(metric: Metric, model: Model) -> Callable[..., float] | None
     if metric.submits is Submits.SCORES and metric.name != "medae":
         return None
     # A tree's or k-NN's exact zeros would swamp the log loss, and the bluntest model would win.
-    return brier if metric.loss is Loss.LOG and not model.learns_in_steps else partial(training_loss, metric.loss)
+    return brier if metric.loss is Loss.LOG and not model.iterative else partial(training_loss, metric.loss)
 
 
 def search_effort(model: Model, size: FoldSize, searched: set[str], core_seconds: float) -> float:
     """Lower than 1 where that buys enough trials, and leaves the searched parameters alone."""
-    cheapest = model.with_effort(EFFORTS[-1]).parameters
+    cheapest = cost_model(model).with_effort(EFFORTS[-1]).parameters
     changed = {name for name, value in cheapest.items() if model.parameters.get(name) != value}
     if not changed or changed & searched:
         return 1.0
-    affordable = (e for e in EFFORTS if WANTED_TRIALS * model.with_effort(e).seconds(size) <= core_seconds)
+    affordable = (
+        e for e in EFFORTS if WANTED_TRIALS * cost_model(cost_model(model).with_effort(e)).seconds(size) <= core_seconds
+    )
     return next(affordable, EFFORTS[-1])
 
 
@@ -88,7 +91,7 @@ class Tuner:
         return repr(written | parameters) not in {repr(written | other.parameters) for other in others}
 
     def _task(self, trial: Trial, shown: list[Trial]) -> Task:
-        model = self.recipe.model.with_effort(self.study.about["effort"]).changed(**trial.parameters)
+        model = cost_model(self.recipe.model).with_effort(self.study.about["effort"]).changed(**trial.parameters)
         recipe = replace(self.recipe, model=model, seeds=1)
         rivals = [other.first_loss for other in shown if other.first_loss is not None]
         bar = np.quantile(rivals, SURVIVORS) if trial.number and len(rivals) >= TRIALS_BEFORE_PRUNING else math.inf
