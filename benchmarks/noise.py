@@ -18,7 +18,7 @@ from harness import new_competition
 
 import foldstack
 from foldstack.core.console import table
-from foldstack.metrics.formulas import auc
+from foldstack.metrics.classification import auc
 
 BOOSTERS = ["lgbm", "xgb", "catboost"]
 

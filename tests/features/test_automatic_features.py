@@ -17,7 +17,7 @@ from foldstack.features.target_encoding import Teacher, encode_levels
 from foldstack.features.text import text_terms
 from foldstack.features.views import Table, View
 from foldstack.folds.fold_file import ensure_folds
-from foldstack.metrics.formulas import auc
+from foldstack.metrics.classification import auc
 
 
 def dataset(contest, table, metric="auc", **options):

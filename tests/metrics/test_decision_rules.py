@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from foldstack.metrics.builtin import METRICS, Submits, built_in
+from foldstack.metrics.base import Submits
+from foldstack.metrics.builtin import METRICS, built_in
 from foldstack.metrics.decision_rules import Thresholds
 from foldstack.metrics.target import Target, Task
 
@@ -35,7 +36,7 @@ def gain(name, seen, hidden):
 @pytest.mark.parametrize("count", [2, 5, 30])
 def test_accuracy_keeps_the_plain_rule_for_calibrated_probabilities(count):
     metric, samples = built_in("accuracy"), [classes(count, 600, seed) for seed in range(100)]
-    assert sum(metric.fit_decision(*sample) == metric.plain_decision(sample[0]) for sample in samples) >= 95
+    assert sum(metric.fit_decision(*sample) == metric.default_decision(sample[0]) for sample in samples) >= 95
 
 
 @pytest.mark.parametrize("count", [2, 5])

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from foldstack.core.errors import InputError
-from foldstack.core.packing import pack, unpack
-from foldstack.metrics.builtin import METRICS, Submits, built_in
+from foldstack.core.serialization import dumps, loads
+from foldstack.metrics.base import Submits
+from foldstack.metrics.builtin import METRICS, built_in, require_task
 from foldstack.metrics.losses import Loss, training_loss
 from foldstack.metrics.target import Target, Task
 
@@ -109,10 +110,10 @@ def test_a_weight_counts_as_repeated_rows(name, task, seed):
 @pytest.mark.parametrize(("name", "task"), CASES)
 def test_right_answers_score_better_and_all_of_it_can_be_saved(name, task):
     target, y, p = draw(task, 0, 60)
-    metric = unpack(pack(built_in(name)))
+    metric = built_in(name)
     right = np.eye(4)[y[:, 0].astype(int)] if task is Task.MULTICLASS else y
-    decision = unpack(pack(metric.fit_decision(target, y, right)))
-    assert metric == built_in(name) and decision.describe()
+    decision = loads(dumps(metric.fit_decision(target, y, right), allow_pickle=False))
+    assert loads(dumps(metric.transform, allow_pickle=False)) == metric.transform and decision.describe()
     assert (metric.score(target, y, right, None, decision) > metric.score(target, y, p)) == metric.greater_is_better
 
 
@@ -174,4 +175,4 @@ def test_a_wrong_name_is_refused_with_advice(name, advice):
 
 def test_f1_on_many_classes_points_to_macro_f1():
     with pytest.raises(InputError, match="Did you mean 'macro_f1'"):
-        built_in("f1").require(Task.MULTICLASS)
+        require_task(built_in("f1"), Task.MULTICLASS)

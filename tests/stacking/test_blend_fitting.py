@@ -5,11 +5,9 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize, nnls
 from simulated import Simulation
 
-from foldstack.stacking.batches import make_fold
-from foldstack.stacking.linear import expand
-from foldstack.stacking.scales import Scale, evenly
-from foldstack.stacking.solvers import climb, non_negative_minimum
-from foldstack.stacking.space import Settings
+from foldstack.stacking.families import hill_climb
+from foldstack.stacking.inputs import Fold, Scale, spaced_sample
+from foldstack.stacking.linear import LinearMetaModel, approximate, non_negative_minimum
 
 
 @given(st.integers(0, 9999), st.integers(1, 40), st.sampled_from([1, 0.01]))
@@ -23,13 +21,13 @@ def test_the_non_negative_minimum_is_scipys(seed, models, difference):
 def test_climbing_is_never_worse_than_the_best_model(seed, models):
     errors = np.random.default_rng(seed).normal(0.3, 1, (models, 50))
     gram = errors @ errors.T
-    weights = climb(gram)
+    weights = hill_climb(gram)
     assert weights.sum() == pytest.approx(1) and weights @ gram @ weights <= gram.diagonal().min() + 1e-9
 
 
 @given(st.integers(0, 500), st.integers(1, 500))
 def test_a_sample_repeats_no_row(count, most):
-    assert len(set(evenly(np.arange(count), most))) == min(count, most)
+    assert len(set(spaced_sample(np.arange(count), most))) == min(count, most)
 
 
 @pytest.mark.parametrize(
@@ -38,12 +36,12 @@ def test_a_sample_repeats_no_row(count, most):
 def test_newton_on_a_sampled_hessian_reaches_the_minimum(contest, task, metric):
     simulation = Simulation(contest, task, metric, rows=3000, hidden=10)
     oof, rows = [simulation.model(noise) for noise in (0.5, 1)], np.arange(3000)
-    fold = make_fold(simulation.competition, Scale.fitted(simulation.competition, oof, rows), oof, rows, None)
-    settings = Settings(shrink=0.1, output_shrink=0.1, non_negative=False)
-    expansion = expand(settings, [fold])
-    blend = expansion.fit(settings, [fold])
+    fold = Fold.of_rows(simulation.competition, Scale.fit(simulation.competition, oof, rows), oof, rows, None)
+    settings = LinearMetaModel(shrink=0.1, output_shrink=0.1, non_negative=False)
+    approximation = approximate(settings, [fold])
+    blend = approximation.minimum(settings, [fold])
 
     def loss(vector):
-        return expansion.loss.per_row(blend.at(vector).apply(fold), fold.y).sum(dtype=float)
+        return approximation.loss.per_row(blend.with_vector(vector).predict(fold), fold.y).sum(dtype=float)
 
     assert loss(blend.vector) < minimize(loss, blend.vector, method="Powell", options={"maxiter": 2}).fun + 0.5

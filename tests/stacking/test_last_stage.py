@@ -10,14 +10,15 @@ from simulated import Simulation, sigmoid
 
 from foldstack import InputError, load_competition, load_predictions
 from foldstack.commands.stack import last_stage
-from foldstack.core.packing import unpack
-from foldstack.stacking import Family, quick_blend
-from foldstack.stacking.allowance import Allowance
-from foldstack.stacking.judging import Judge
-from foldstack.stacking.nesting import Stacker
+from foldstack.stacking import quick_blend
+from foldstack.stacking.families import BUILT_IN
+from foldstack.stacking.fitted import load_stack
+from foldstack.stacking.nested import Scorer, Stacker
+from foldstack.stacking.search import TrialBudget
 from foldstack.stacking.space import Space
 
-EVERY_FAMILY = Space.checked({"family": CategoricalDistribution(list(Family)), "shrink": FloatDistribution(1, 99)})
+FAMILIES = [model.name for model in BUILT_IN]
+EVERY_FAMILY = Space.parse({"family": CategoricalDistribution(FAMILIES), "shrink": FloatDistribution(1, 99)})
 
 
 def run(simulation, call=None, deadline=None):
@@ -29,7 +30,7 @@ def run(simulation, call=None, deadline=None):
 
 
 def kept_stack(simulation):
-    return unpack(simulation.competition.folder.fitted_stack.read_bytes())
+    return load_stack(simulation.competition.folder)
 
 
 def blended(simulation, rows=slice(None)):
@@ -65,18 +66,18 @@ def test_the_stack_beats_every_model_on_hidden_rows(contest, task, metric):
 
 
 @pytest.mark.parametrize("task, metric", [("binary", "auc"), ("multiclass", "logloss"), ("regression", "mae")])
-@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_gives_one_row_what_it_gives_all(contest, family, task, metric):
     columns = {"word": np.resize(["a", "b", None], 500), "day": np.resize(pd.date_range("2020", periods=7), 500)}
     simulation = Simulation(contest, task, metric, 400, 100, columns, folds=2)
     models = simulation.save_models((1, 1, 1))
     saved = load_predictions(simulation.folder)
     stacker = Stacker(
-        simulation.competition, simulation.folds, saved.oof, Allowance(Space.checked({"family": family}), 1)
+        simulation.competition, simulation.folds, saved.oof, TrialBudget(Space.parse({"family": family}), 1)
     )
     run(simulation, "stack({'family': Family.MEAN}, trials=0)")
-    choice = stacker._choose([0])  # one fold has no rows to judge by, so the family asked for is the one fitted
-    assert choice.settings.family == family
+    choice = stacker.select([0])  # one fold has no rows to judge by, so the family asked for is the one fitted
+    assert choice.meta_model.name == family
     stack = replace(kept_stack(simulation), blend=choice.blend, needs=dict.fromkeys(saved.names))
     test = simulation.competition.test
     together = stack.predict(dict(zip(saved.names, saved.test, strict=True)), test)
@@ -108,13 +109,13 @@ def test_a_folds_own_targets_reach_neither_its_blend_nor_its_decision_rule(conte
 
     def outcome(y):
         competition = replace(simulation.competition, y=y)
-        space = EVERY_FAMILY.without(Family.BOOSTER)
-        return Stacker(competition, folds, oof, Allowance(space, 8)).nested_predictions(), Judge(competition, folds)
+        space = EVERY_FAMILY.filtered(lambda model: not model.is_slow)
+        return Stacker(competition, folds, oof, TrialBudget(space, 8)).nested_predictions(), Scorer(competition, folds)
 
     y = simulation.competition.y
     (before, judge), (after, other_judge) = outcome(y), outcome(np.where(unseen[:, None], 1 - y, y))
     assert np.array_equal(before[fold], after[fold])
-    assert np.array_equal(judge.labels(before)[fold], other_judge.labels(before)[fold])
+    assert np.array_equal(judge.nested_labels(before)[fold], other_judge.nested_labels(before)[fold])
     assert not np.allclose(before[folds.labels == 4], after[folds.labels == 4])  # the change itself was felt
     assert np.array_equal(np.isnan(before[:, 0]), ~folds.scored)
 
@@ -242,15 +243,15 @@ def test_postprocess_sees_the_test_rows_and_is_checked(contest):
 )
 def test_a_mistake_in_the_space_is_explained(space, complaint):
     with pytest.raises(InputError, match=complaint):
-        Space.checked(space)
+        Space.parse(space)
 
 
 def test_trials_stay_inside_an_edited_space(contest):
     simulation = Simulation(contest)
     simulation.save_models()
-    space = Space.checked({"shrink": IntDistribution(500, 600), "non_negative": False, "keep": 0.5})
+    space = Space.parse({"shrink": IntDistribution(500, 600), "non_negative": False, "keep": 0.5})
     oof = load_predictions(simulation.folder).oof
-    for trial in Stacker(simulation.competition, simulation.folds, oof, Allowance(space, 5)).final().trials:
+    for trial in Stacker(simulation.competition, simulation.folds, oof, TrialBudget(space, 5)).fit().trials:
         tried = trial["parameters"]
         assert 500 <= tried["shrink"] <= 600 and tried["non_negative"] is False and tried["keep"] == 0.5
 

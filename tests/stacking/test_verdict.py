@@ -1,6 +1,7 @@
 import pytest
 
-from foldstack.stacking.summary import verdict
+from foldstack.stacking.summary import describe_stack
+from foldstack.store.submissions import SubmissionRecord
 
 RECORD = {
     "method": "linear",
@@ -14,6 +15,16 @@ RECORD = {
     "left_out": {},
     "suspicious": [],
     "cut": [],
+    "fold_scores": [0.79, 0.81],
+    "greater_is_better": True,
+    "parameters": {},
+    "weights": {"lgbm": 0.6, "mlp": 0.4},
+    "model_scores": {"lgbm": 0.798, "mlp": 0.79},
+    "seconds": 0.4,
+    "created": "2026-01-01T00:00:00+00:00",
+    "id": "0123456789abcdef",
+    "fingerprint": "fedcba9876543210",
+    "format": 1,
 }
 
 
@@ -27,4 +38,4 @@ RECORD = {
     ],
 )
 def test_it_reads_as_a_sentence(changes, words):
-    assert words in verdict(RECORD | changes)
+    assert words in describe_stack(SubmissionRecord.from_dict(RECORD | changes))

@@ -8,7 +8,7 @@ from foldstack.commands.reporting import Reporter
 from foldstack.competition.competition import Competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.stacking import estimate_seconds
+from foldstack.stacking.planning import estimate_seconds
 from foldstack.store.results import Result, current_results
 from foldstack.training.plan_file import read_plan, write_plan
 from foldstack.training.planner import Planner

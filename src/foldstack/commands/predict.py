@@ -16,10 +16,10 @@ from foldstack.core.files import read_record, write_bytes
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
 from foldstack.features.dataset import Dataset
-from foldstack.stacking.submissions import final_table
+from foldstack.stacking.fitted import final_table, load_stack
 from foldstack.training.new_rows import NewRows
 from foldstack.training.prediction import Predictor, stored_dataset
-from foldstack.training.saved_models import Kept, kept_models, kept_stack
+from foldstack.training.saved_models import Kept, kept_models
 from foldstack.training.trainer import ComputeOptions
 
 
@@ -34,7 +34,7 @@ def predict(
     """The submission's table for the rows of `file`, which is laid out like test. It is written to `out`, if given."""
     home, where, path = find_folder(folder), ComputeOptions(jobs, device, scheduler), Path(file).expanduser()
     destination = None if out is None else _checked_destination(home, path, Path(out).expanduser())
-    stack = kept_stack(home)
+    stack = load_stack(home)
     models = kept_models(home, stack.needs)
     _say_what_differs(models)
     competition = load_competition(home)
@@ -49,7 +49,8 @@ def predict(
             predictions = Predictor(competition, new, Path(scratch)).run(models, queue)
         blended = stack.predict(predictions, new.rows)
     is_test = list(new.ids) == list(competition.test_ids)  # which then gets the sample's columns and order
-    table = final_table(competition, stack, blended, new.rows, None if is_test else new.ids)
+    decided = stack.decision.apply(blended)
+    table = final_table(competition, decided, stack.load_postprocess(), new.rows, None if is_test else new.ids)
     if destination:
         write_bytes(destination, csv_bytes(table))
         say(f"Wrote {len(table):,} rows to {destination}, from {', '.join(stack.needs)}.")

@@ -15,7 +15,7 @@ from foldstack.core.errors import listed
 from foldstack.core.folder import Folder
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
-from foldstack.metrics.builtin import Metric, Submits
+from foldstack.metrics.base import Metric, Submits
 from foldstack.metrics.target import Target, Task
 
 

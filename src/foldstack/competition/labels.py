@@ -12,7 +12,7 @@ from foldstack.io.raw_table import GAP_WORDS, NUMERAL, RawTable
 from foldstack.metrics.target import Target
 
 MAX_CLASSES = 1000
-YES_OR_NO = {"true", "false", "yes", "no"}
+BINARY_TASKS = {"true", "false", "yes", "no"}
 SYNONYMS = ({"0", "no", "false"}, {"1", "yes", "true"})
 # Words that name the class which a competition does not score for.
 NEGATIVE = {"no", "n", "false", "negative", "neg", "none", "normal", "absent", "benign", "healthy", "legit", "other"}
@@ -28,7 +28,7 @@ SCALES = (
 
 def meaning(label: str) -> str:
     """The same for 1 and 1.0, and for True and TRUE."""
-    if label.casefold() in YES_OR_NO:
+    if label.casefold() in BINARY_TASKS:
         return label.casefold()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
@@ -49,7 +49,7 @@ def find_classes(sheet: RawTable, columns: Sequence[str]) -> tuple[str, ...]:
     del spellings[""]
     # Among words, "NA" may be a class. Among numbers, or beside yes and no, it is a gap.
     labels = [label for label in spellings if label.casefold() not in GAP_WORDS]
-    if not all(number_in(label) is not None or meaning(label) in YES_OR_NO for label in labels):
+    if not all(number_in(label) is not None or meaning(label) in BINARY_TASKS for label in labels):
         labels = list(spellings)
     classes: dict[str, str] = {}
     for label in sorted(labels, key=lambda label: (-spellings[label], label)):

@@ -14,7 +14,7 @@ from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.serialization import stored_as
 from foldstack.io.raw_table import RawTable
 from foldstack.io.text import loose, words_of
-from foldstack.metrics.builtin import Metric, Submits
+from foldstack.metrics.base import Metric, Submits
 from foldstack.metrics.target import Target, Task
 
 

@@ -9,7 +9,7 @@ from foldstack.competition.competition import Competition
 from foldstack.core.errors import InputError, listed
 from foldstack.io.raw_table import to_mask
 from foldstack.io.text import TEXT
-from foldstack.metrics.builtin import Submits
+from foldstack.metrics.base import Submits
 from foldstack.metrics.target import Task
 
 

@@ -6,7 +6,8 @@ from foldstack.competition.labels import MAX_CLASSES, encode_labels, find_classe
 from foldstack.core.errors import InputError, listed
 from foldstack.io.raw_table import RawTable
 from foldstack.io.text import words_of
-from foldstack.metrics.builtin import Metric
+from foldstack.metrics.base import Metric
+from foldstack.metrics.builtin import require_task
 from foldstack.metrics.losses import LOG1P
 from foldstack.metrics.target import Target, Task
 
@@ -73,7 +74,7 @@ def settle_target(train: RawTable, names: list[str], metric: Metric, answers: li
     fitting = [Task.MULTILABEL] if several else [Task.BINARY] * (len(classes) == 2) + [Task.MULTICLASS, Task.ORDINAL]
     task = next((task for task in fitting if task in metric.tasks), fitting[0])
     try:
-        metric.require(task)
+        require_task(metric, task)
     except InputError as fault:
         raise InputError(f"{place}: {len(classes)} classes ({listed(classes)}). {fault}") from None
     if task == Task.BINARY and len(answers) == 1 and _names_class(answers[0], names[0], *classes):

@@ -12,7 +12,7 @@ from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
 from foldstack.io.sources import Source
 from foldstack.io.text import TEXT
-from foldstack.metrics.builtin import Metric
+from foldstack.metrics.base import Metric
 from foldstack.metrics.target import Target
 
 

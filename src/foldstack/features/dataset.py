@@ -13,7 +13,7 @@ from foldstack.features.parents import Parents
 from foldstack.features.scaling import Ramps, Scaler, sample_of
 from foldstack.folds.folds import Folds
 from foldstack.io.schema import Schema
-from foldstack.metrics.builtin import Metric
+from foldstack.metrics.base import Metric
 from foldstack.metrics.target import Target
 
 ALL_ROWS = -1

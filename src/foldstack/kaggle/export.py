@@ -16,7 +16,7 @@ from foldstack.kaggle.runtime import Job
 from foldstack.kaggle.submitting import current_submission
 from foldstack.store.results import RECORD
 from foldstack.training.datasets import dataset_path
-from foldstack.training.saved_models import kept_models, kept_stack
+from foldstack.training.saved_models import kept_models
 from foldstack.training.saving import KEPT_MODELS
 
 LONGEST_SLUG = 50
@@ -77,7 +77,7 @@ def _kernel_metadata(owner: str, slug: str, out: Export, job: Job) -> dict[str, 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
     files, versions = {folder.fitted_stack}, set[str]()
-    for kept in kept_models(folder, kept_stack(folder).needs):
+    for kept in kept_models(folder(folder).needs):
         features = dataset_path(folder, kept.record["features_key"])
         if not features.exists():
             raise InputError(f"{features} is gone. Delete {kept.path}, and `foldstack run` trains it again.")

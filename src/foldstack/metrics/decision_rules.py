@@ -1,4 +1,4 @@
-"""Rules that turn predictions into what is submitted. `fitting.py` chooses their numbers."""
+"""Rules that turn predictions into what is submitted. `rule_fitting.py` chooses their numbers."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,20 +6,23 @@ from typing import Protocol
 
 import numpy as np
 
+from foldstack.core.serialization import stored_as
+from foldstack.metrics.losses import Weights
 from foldstack.metrics.target import Target, Task
 
-MOST_SHOWN = 10
+MAX_VALUES_SHOWN = 10
 
 
-class Decision(Protocol):
+class DecisionRule(Protocol):
     def apply(self, predictions: np.ndarray) -> np.ndarray:
         """The predictions themselves, class indices (rows, targets), or the top class indices (rows, k)."""
 
     def describe(self) -> str: ...
 
 
+@stored_as("no_rule")
 @dataclass(frozen=True)
-class Unchanged:
+class NoRule:
     def apply(self, predictions: np.ndarray) -> np.ndarray:
         return predictions
 
@@ -27,6 +30,7 @@ class Unchanged:
         return "predictions as they are"
 
 
+@stored_as("thresholds")
 @dataclass(frozen=True)
 class Thresholds:
     values: tuple[float, ...]  # one per label
@@ -35,25 +39,29 @@ class Thresholds:
         return (predictions > np.array(self.values)).astype(np.intp)
 
     def describe(self) -> str:
-        return f"threshold{'s' * (len(self.values) > 1)} {_listed(self.values)}"
+        noun = "threshold" if len(self.values) == 1 else "thresholds"
+        return f"{noun} {_format_values(self.values)}"
 
 
+@stored_as("class_weights")
 @dataclass(frozen=True)
 class ClassWeights:
-    values: tuple[float, ...]
+    values: tuple[float, ...]  # multiply the probabilities before the largest is taken
 
     def apply(self, predictions: np.ndarray) -> np.ndarray:
-        weighted = predictions if self._equal else predictions * np.array(self.values, np.float32)
-        return weighted.argmax(axis=1, keepdims=True)
+        if not self._is_uniform:
+            predictions = predictions * np.array(self.values, np.float32)
+        return predictions.argmax(axis=1, keepdims=True)
 
     def describe(self) -> str:
-        return "the likeliest class" if self._equal else f"class weights {_listed(self.values)}"
+        return "the likeliest class" if self._is_uniform else f"class weights {_format_values(self.values)}"
 
     @property
-    def _equal(self) -> bool:
+    def _is_uniform(self) -> bool:
         return len(set(self.values)) == 1
 
 
+@stored_as("cut_points")
 @dataclass(frozen=True)
 class CutPoints:
     values: tuple[float, ...]  # ascending, one between each two levels
@@ -62,9 +70,10 @@ class CutPoints:
         return np.searchsorted(self.values, predictions)
 
     def describe(self) -> str:
-        return f"cut points {_listed(self.values)}"
+        return f"cut points {_format_values(self.values)}"
 
 
+@stored_as("top_k")
 @dataclass(frozen=True)
 class TopK:
     k: int
@@ -76,7 +85,7 @@ class TopK:
         return f"the {self.k} likeliest classes"
 
 
-def plain_labels(target: Target) -> Thresholds | ClassWeights | CutPoints:
+def default_label_rule(target: Target) -> Thresholds | ClassWeights | CutPoints:
     """0.5, the likeliest class, or the nearest level."""
     if target.task is Task.MULTICLASS:
         return ClassWeights((1.0,) * len(target.classes))
@@ -86,9 +95,19 @@ def plain_labels(target: Target) -> Thresholds | ClassWeights | CutPoints:
 
 
 def class_indices(target: Target, y: np.ndarray) -> np.ndarray:
-    return plain_labels(target).apply(y) if target.task is Task.ORDINAL else y.astype(np.intp)
+    if target.task is Task.ORDINAL:
+        return default_label_rule(target).apply(y)
+    return y.astype(np.intp)
 
 
-def _listed(values: tuple[float, ...]) -> str:
-    shown = ", ".join(f"{value:.4g}" for value in values[:MOST_SHOWN])
-    return shown if len(values) <= MOST_SHOWN else f"{shown} and {len(values) - MOST_SHOWN} more"
+def confusion_matrix(true: np.ndarray, predicted: np.ndarray, n_classes: int, weights: Weights) -> np.ndarray:
+    """The weight of the rows by (true class, predicted class)."""
+    cells = np.bincount(true * n_classes + predicted, weights, minlength=n_classes * n_classes)
+    return cells.reshape(n_classes, n_classes).astype(np.float64)
+
+
+def _format_values(values: tuple[float, ...]) -> str:
+    shown = ", ".join(f"{value:.4g}" for value in values[:MAX_VALUES_SHOWN])
+    if len(values) > MAX_VALUES_SHOWN:
+        return f"{shown} and {len(values) - MAX_VALUES_SHOWN} more"
+    return shown

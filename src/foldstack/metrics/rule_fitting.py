@@ -1,7 +1,7 @@
-"""Choosing a decision rule that holds up on rows it has not seen.
+"""Fitting a decision rule that holds up on new rows.
 
-Each search makes two candidates. The cautious one has next to no noise: it is what theory prescribes if the
-predictions are calibrated. The free one follows the labels, and is taken only when it wins by more than chance.
+Each search makes two candidates. The plug-in rule has next to no variance: it is the best one if the predictions are
+calibrated. The empirical rule follows the labels, and is taken only when it wins by more than chance.
 """
 
 from collections.abc import Callable
@@ -10,231 +10,265 @@ from typing import TypeVar
 
 import numpy as np
 
-from foldstack.metrics.confusion import tally
-from foldstack.metrics.decision_rules import ClassWeights, CutPoints, Decision, Thresholds, class_indices, plain_labels
-from foldstack.metrics.formulas import Weights
+from foldstack.metrics.decision_rules import (
+    ClassWeights,
+    CutPoints,
+    DecisionRule,
+    Thresholds,
+    class_indices,
+    confusion_matrix,
+    default_label_rule,
+)
+from foldstack.metrics.losses import Weights
 from foldstack.metrics.target import Target, Task
 
-Objective = Callable[[np.ndarray], np.ndarray]  # confusion matrices to scores; greater is better
+Objective = Callable[[np.ndarray], np.ndarray]  # from confusion matrices to scores; greater is better
 Rule = TypeVar("Rule", Thresholds, ClassWeights, CutPoints)
 
-MOST_CELLS = 300_000  # of predictions that a search reads; more would barely move a rule
-FEWEST_ROWS = 20_000
-MOST_FREE_CLASSES = 20  # beyond this, a free number per class is slow to find and mostly noise
-THRESHOLDS = 200
-PRIOR_POWERS = np.linspace(0, 1, 11)
-LOG_STEPS = np.linspace(-2, 2, 41)
-STRETCHES = np.geomspace(0.5, 8, 81)
-SWEEPS = 2
-NEWTON_STEPS = 10
-MISCALIBRATED = 4.6  # a gain in log likelihood that two free numbers reach by chance once in a hundred
-PROOF = 6  # in squared standard errors; each free number adds one, which is what it gains by chance
-BLOCKS = 20
+MAX_SAMPLE_CELLS = 300_000  # of predictions; more would barely move a rule
+MIN_SAMPLE_ROWS = 20_000
+MAX_EMPIRICAL_CLASSES = 20  # beyond this, a parameter per class is slow to fit and mostly noise
+N_THRESHOLDS = 200
+PRIOR_POWERS = np.linspace(0, 1, 11)  # 0 is best for accuracy, 1 for balanced accuracy; F1 and MCC lie between
+LOG_WEIGHT_STEPS = np.linspace(-2, 2, 41)
+STRETCH_FACTORS = np.geomspace(0.5, 8, 81)
+N_CUT_CANDIDATES = 41
+N_SWEEPS = 2  # of coordinate ascent
+N_NEWTON_STEPS = 10
+CALIBRATION_GAIN = 4.6  # in log likelihood: what two parameters gain by chance once in a hundred times
+SIGNIFICANCE = 6  # in squared standard errors; each fitted parameter adds one, which is what it gains by chance
+N_JACKKNIFE_BLOCKS = 20
 TIE = 1e-9
 
 
 @dataclass(frozen=True)
-class Rows:
-    """One target column: class indices, its predictions (rows, outputs), and weights."""
+class Column:
+    """One target column's class indices, with its predictions (rows, outputs) and the row weights."""
 
-    truth: np.ndarray
+    y: np.ndarray
     predictions: np.ndarray
     weights: np.ndarray
-    classes: int
+    n_classes: int
 
-    def observed(self) -> np.ndarray:
+    def observed_counts(self) -> np.ndarray:
         """Each row's weight under its true class: (rows, classes)."""
-        return (self.truth[:, None] == np.arange(self.classes)) * self.weights[:, None]
+        return (self.y[:, None] == np.arange(self.n_classes)) * self.weights[:, None]
 
-    def expected(self) -> np.ndarray:
+    def expected_counts(self) -> np.ndarray:
         """Each row's weight shared among the classes as predicted, which leaves out the labels' noise."""
-        shares = np.clip(self.predictions, 0, 1)
-        return (np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares) * self.weights[:, None]
+        probabilities = np.clip(self.predictions, 0, 1)
+        if probabilities.shape[1] == 1:
+            probabilities = np.hstack([1 - probabilities, probabilities])
+        return probabilities * self.weights[:, None]
 
 
-def fit_labels(
+class SortedCounts:
+    """Class counts summed in the order of the predictions, so that any cut points are scored without a pass."""
+
+    def __init__(self, counts: np.ndarray, scores: np.ndarray, order: np.ndarray) -> None:
+        self.scores = scores[order].astype(np.float64)
+        self.cumulative = np.vstack([np.zeros(counts.shape[1]), counts.take(order, axis=0).cumsum(axis=0)])
+
+    def confusion_matrices(self, cuts: np.ndarray) -> np.ndarray:
+        """One for each row of cut points."""
+        inner_edges = self.scores.searchsorted(cuts, "right")
+        edges = np.pad(inner_edges, ((0, 0), (1, 1)), constant_values=(0, len(self.scores)))
+        return np.diff(self.cumulative[edges], axis=1).swapaxes(1, 2)
+
+
+def fit_label_rule(
     objective: Objective, target: Target, y: np.ndarray, predictions: np.ndarray, weights: Weights
-) -> Decision:
-    chosen = _sample(len(y), max(MOST_CELLS // predictions.shape[1], FEWEST_ROWS))
-    truth, predictions = class_indices(target, y[chosen]), predictions[chosen]
-    weights = np.ones(len(truth)) if weights is None else weights[chosen].astype(np.float64)
-    plain = plain_labels(target)
+) -> DecisionRule:
+    """Thresholds, class weights or cut points, as the task needs, that maximise the objective."""
+    sample = _sample_rows(len(y), max(MAX_SAMPLE_CELLS // predictions.shape[1], MIN_SAMPLE_ROWS))
+    y, predictions = class_indices(target, y[sample]), predictions[sample]
+    weights = np.ones(len(y)) if weights is None else weights[sample].astype(np.float64)
+    default = default_label_rule(target)
     if not weights.any():
-        return plain
+        return default
     if target.task is Task.MULTICLASS:
-        return _class_weights(objective, Rows(truth[:, 0], predictions, weights, len(target.classes)))
-    if isinstance(plain, CutPoints):
-        rows = Rows(truth[:, 0], predictions, weights, len(target.levels))
-        return _cut_points(objective, rows, plain, np.array(target.levels))
-    labels = [Rows(truth[:, label], predictions[:, [label]], weights, 2) for label in range(truth.shape[1])]
-    return Thresholds(tuple(_threshold(objective, rows).values[0] for rows in labels))
+        return _fit_class_weights(objective, Column(y[:, 0], predictions, weights, len(target.classes)))
+    if isinstance(default, CutPoints):
+        column = Column(y[:, 0], predictions, weights, len(target.levels))
+        return _fit_cut_points(objective, column, default, np.array(target.levels))
+    columns = [Column(y[:, label], predictions[:, [label]], weights, 2) for label in range(y.shape[1])]
+    return Thresholds(tuple(_fit_threshold(objective, column) for column in columns))
 
 
-def _threshold(objective: Objective, rows: Rows) -> Thresholds:
-    order = np.argsort(rows.predictions[:, 0])
-    scores = rows.predictions[order, 0].astype(np.float64)
-    observed, expected = _running(rows.observed(), order), _running(rows.expected(), order)
+def _fit_threshold(objective: Objective, column: Column) -> float:
+    scores = column.predictions[:, 0]
+    order = np.argsort(scores)
+    observed = SortedCounts(column.observed_counts(), scores, order)
+    expected = SortedCounts(column.expected_counts(), scores, order)
+    candidates = _threshold_candidates(observed, expected)
 
-    # Evenly spaced in each class's weight, so that a rare class gets as many candidates as a common one.
-    progress = sum(column / column[-1] for column in (*observed.T, *expected.T) if column[-1] > 0)
-    assert isinstance(progress, np.ndarray)
-    lower = scores[progress[1:].searchsorted(np.linspace(0, progress[-1], THRESHOLDS, endpoint=False))]
-    upper = scores[np.minimum(scores.searchsorted(lower, "right"), len(scores) - 1)]
-    candidates = (lower + upper) / 2
-
-    seen, foreseen = (_cut(running, scores, candidates[None])[0].T for running in (observed, expected))
-    recalibrated = _recalibrated(seen, foreseen, rows.weights)
-    if recalibrated is None:
-        with_plain = np.append(0.5, candidates)
-        cautious = with_plain[_peak(objective(_cut(expected, scores, with_plain[:, None])), preferred=0)]
+    observed_bins = observed.confusion_matrices(candidates[None])[0].T
+    expected_bins = expected.confusion_matrices(candidates[None])[0].T
+    calibrated_bins = _platt_scaled(observed_bins, expected_bins, column.weights)
+    if calibrated_bins is None:
+        with_default = np.append(0.5, candidates)
+        curve = objective(expected.confusion_matrices(with_default[:, None]))
+        plug_in = with_default[_argmax(curve, preferred=0)]
     else:
-        below = recalibrated.cumsum(axis=0)
-        cautious = candidates[objective(np.stack([below[:-1], below[-1] - below[:-1]], axis=2)).argmax()]
+        below = calibrated_bins.cumsum(axis=0)
+        matrices = np.stack([below[:-1], below[-1] - below[:-1]], axis=2)
+        plug_in = candidates[objective(matrices).argmax()]
+
     # The raw curve is jagged on a scale that shrinks with the cube root of the rarer class's count.
-    width = THRESHOLDS / 6 / np.cbrt(1 + np.bincount(rows.truth, minlength=2).min())
-    free = candidates[_smoothed(objective(_cut(observed, scores, candidates[:, None])), width).argmax()]
-    return _safer(objective, rows, Thresholds((float(cautious),)), Thresholds((float(free),)), freedom=1)
+    bandwidth = N_THRESHOLDS / 6 / np.cbrt(1 + np.bincount(column.y, minlength=2).min())
+    curve = objective(observed.confusion_matrices(candidates[:, None]))
+    empirical = candidates[_smoothed(curve, bandwidth).argmax()]
+    chosen = _choose(objective, column, Thresholds((float(plug_in),)), Thresholds((float(empirical),)), n_parameters=1)
+    return chosen.values[0]
 
 
-def _recalibrated(observed: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+def _threshold_candidates(observed: SortedCounts, expected: SortedCounts) -> np.ndarray:
+    """Evenly spaced in each class's weight, so that a rare class gets as many candidates as a common one."""
+    scores = observed.scores
+    by_class = (*observed.cumulative.T, *expected.cumulative.T)
+    progress = np.sum([counts / counts[-1] for counts in by_class if counts[-1] > 0], axis=0)
+    lower = scores[progress[1:].searchsorted(np.linspace(0, progress[-1], N_THRESHOLDS, endpoint=False))]
+    upper = scores[np.minimum(scores.searchsorted(lower, "right"), len(scores) - 1)]
+    return (lower + upper) / 2
+
+
+def _platt_scaled(observed: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     """Each bin's (negative, positive) weight after Platt scaling, or None when the predictions look calibrated.
 
-    The likelihood detects a bias on far fewer rows than the metric itself could.
+    The likelihood detects a bias on far fewer rows than the metric itself could. The two parameters are fitted here
+    because importing a library's optimiser takes longer than a whole small stack: see `non_negative_minimum`.
     """
     rows_per_weight = weights.sum() / np.square(weights).sum()  # uneven weights hold less evidence
     totals = observed.sum(axis=1)
-    logits = np.diff(np.log(np.maximum(expected, totals[:, None] * 1e-6 + 1e-300)), axis=1)[:, 0]
+    log_expected = np.log(np.maximum(expected, totals[:, None] * 1e-6 + 1e-300))
+    logits = log_expected[:, 1] - log_expected[:, 0]
     design = np.stack([np.ones_like(logits), logits], axis=1)
 
-    def log_shares(change: np.ndarray) -> np.ndarray:
-        return -np.logaddexp(0, np.outer(logits + design @ change, [1, -1]))
+    def log_probabilities(correction: np.ndarray) -> np.ndarray:
+        return -np.logaddexp(0, np.outer(logits + design @ correction, [1, -1]))
 
-    def likelihood(change: np.ndarray) -> float:
-        return float(rows_per_weight * (observed * log_shares(change)).sum() - change @ change / 2)
+    def log_posterior(correction: np.ndarray) -> float:
+        log_likelihood = rows_per_weight * (observed * log_probabilities(correction)).sum()
+        return float(log_likelihood - correction @ correction / 2)
 
-    change = np.zeros(2)
-    for _ in range(NEWTON_STEPS):
-        negative, positive = np.exp(log_shares(change)).T
-        slope = rows_per_weight * design.T @ (observed[:, 1] - totals * positive) - change
-        curvature = rows_per_weight * design.T * (totals * negative * positive) @ design + np.eye(2)
-        step = np.linalg.solve(curvature, slope)
-        change = max((change + step / 4**cut for cut in range(5)), key=likelihood)
-    if likelihood(change) - likelihood(np.zeros(2)) < MISCALIBRATED:
+    correction = np.zeros(2)  # of the intercept and the slope
+    for _ in range(N_NEWTON_STEPS):
+        negative, positive = np.exp(log_probabilities(correction)).T
+        gradient = rows_per_weight * design.T @ (observed[:, 1] - totals * positive) - correction
+        hessian = rows_per_weight * design.T * (totals * negative * positive) @ design + np.eye(2)
+        step = np.linalg.solve(hessian, gradient)
+        correction = max((correction + step / divisor for divisor in (1, 4, 16, 64, 256)), key=log_posterior)
+    if log_posterior(correction) - log_posterior(np.zeros(2)) < CALIBRATION_GAIN:
         return None
-    return totals[:, None] * np.exp(log_shares(change))
+    return totals[:, None] * np.exp(log_probabilities(correction))
 
 
-def _class_weights(objective: Objective, rows: Rows) -> ClassWeights:
-    expected = rows.expected()
+def _fit_class_weights(objective: Objective, column: Column) -> ClassWeights:
+    expected = column.expected_counts()
     priors = expected.sum(axis=0)
-    priors = np.where(priors > 0, priors, rows.weights.sum())
-    # Power 0 is the best rule for accuracy, power 1 for balanced accuracy; F1 and MCC lie between.
-    rules = [_as_weights(-power * np.log(priors)) for power in PRIOR_POWERS]
-    curve = [objective(_binned(expected, rule.apply(rows.predictions)[:, 0], rows.classes).T) for rule in rules]
-    cautious = rules[_peak(np.array(curve), preferred=0)]
-    if rows.classes > MOST_FREE_CLASSES:
-        return cautious
-    cautious = _climb_weights(objective, rows, expected, cautious, width=0, sweeps=1)
-    free = _climb_weights(objective, rows, rows.observed(), cautious, width=2, sweeps=SWEEPS)
-    return _safer(objective, rows, cautious, free, freedom=rows.classes - 1)
+    priors = np.where(priors > 0, priors, column.weights.sum())
+    rules = [_class_weights(-power * np.log(priors)) for power in PRIOR_POWERS]
+    matrices = [_binned(expected, rule.apply(column.predictions)[:, 0], column.n_classes).T for rule in rules]
+    plug_in = rules[_argmax(np.array([objective(matrix) for matrix in matrices]), preferred=0)]
+    if column.n_classes > MAX_EMPIRICAL_CLASSES:
+        return plug_in
+    plug_in = _coordinate_ascent(objective, column, expected, plug_in, bandwidth=0, n_sweeps=1)
+    empirical = _coordinate_ascent(objective, column, column.observed_counts(), plug_in, bandwidth=2, n_sweeps=N_SWEEPS)
+    return _choose(objective, column, plug_in, empirical, n_parameters=column.n_classes - 1)
 
 
-def _climb_weights(
-    objective: Objective, rows: Rows, masses: np.ndarray, start: ClassWeights, width: float, sweeps: int
+def _coordinate_ascent(
+    objective: Objective, column: Column, counts: np.ndarray, start: ClassWeights, bandwidth: float, n_sweeps: int
 ) -> ClassWeights:
     """Move one class's weight at a time. One pass over the rows scores every step that it could take."""
-    shifts = np.log(start.values)
-    logs = np.log(np.maximum(rows.predictions, 1e-30)) + shifts
-    steps, classes = len(LOG_STEPS), rows.classes
-    for moving in list(range(classes)) * sweeps:
-        own = logs[:, moving].copy()
-        logs[:, moving] = -np.inf
-        rival = logs.argmax(axis=1)
-        lead = logs[np.arange(len(logs)), rival] - own
-        first_win = np.clip((lead - LOG_STEPS[0]) / (LOG_STEPS[1] - LOG_STEPS[0]) + 1, 0, steps).astype(np.intp)
-        binned = _binned(masses, first_win * classes + rival, (steps + 1) * classes)
-        won = binned.reshape(steps + 1, classes, classes).swapaxes(1, 2).cumsum(axis=0)  # step, truth, rival
+    log_weights = np.log(start.values)
+    scores = np.log(np.maximum(column.predictions, 1e-30)) + log_weights
+    n_steps, n_classes = len(LOG_WEIGHT_STEPS), column.n_classes
+    step_size = LOG_WEIGHT_STEPS[1] - LOG_WEIGHT_STEPS[0]
+    for moved in list(range(n_classes)) * n_sweeps:
+        own_scores = scores[:, moved].copy()
+        scores[:, moved] = -np.inf
+        rival = scores.argmax(axis=1)
+        deficit = scores[np.arange(len(scores)), rival] - own_scores
+        first_winning_step = np.clip((deficit - LOG_WEIGHT_STEPS[0]) / step_size + 1, 0, n_steps).astype(np.intp)
+        binned = _binned(counts, first_winning_step * n_classes + rival, (n_steps + 1) * n_classes)
+        won = binned.reshape(n_steps + 1, n_classes, n_classes).swapaxes(1, 2).cumsum(axis=0)  # (step, true, rival)
         matrices = won[-1] - won[:-1]
-        matrices[:, :, moving] = won[:-1].sum(axis=2)
-        step = LOG_STEPS[_peak(_smoothed(objective(matrices), width), preferred=steps // 2)]
-        logs[:, moving] = own + step
-        shifts[moving] += step
-    return _as_weights(shifts)
+        matrices[:, :, moved] = won[:-1].sum(axis=2)
+        step = LOG_WEIGHT_STEPS[_argmax(_smoothed(objective(matrices), bandwidth), preferred=n_steps // 2)]
+        scores[:, moved] = own_scores + step
+        log_weights[moved] += step
+    return _class_weights(log_weights)
 
 
-def _as_weights(logs: np.ndarray) -> ClassWeights:
-    return ClassWeights(tuple(np.exp(logs - logs.min()).tolist()))
+def _class_weights(log_weights: np.ndarray) -> ClassWeights:
+    return ClassWeights(tuple(np.exp(log_weights - log_weights.min()).tolist()))
 
 
-def _cut_points(objective: Objective, rows: Rows, plain: CutPoints, levels: np.ndarray) -> CutPoints:
-    order = np.argsort(rows.predictions[:, 0])
-    scores = rows.predictions[order, 0].astype(np.float64)
-    running = _running(rows.observed(), order)
+def _fit_cut_points(objective: Objective, column: Column, midpoints: CutPoints, levels: np.ndarray) -> CutPoints:
+    order = np.argsort(column.predictions[:, 0])
+    observed = SortedCounts(column.observed_counts(), column.predictions[:, 0], order)
+    scores = observed.scores
 
     # A regression shrinks towards the mean, and the best rule for kappa stretches it back out by one factor.
-    from_mean = np.array(plain.values) - np.average(levels[rows.truth], weights=rows.weights)
-    stretched = np.average(scores, weights=rows.weights[order]) + from_mean / STRETCHES[:, None]
-    curve = np.array([objective(_cut(running, scores, cuts[None]))[0] for cuts in stretched])
-    cuts = stretched[_smoothed(curve, width=30 / np.cbrt(len(scores))).argmax()]
-    cautious = CutPoints(tuple(cuts.tolist()))
-    if rows.classes > MOST_FREE_CLASSES:
-        return cautious
+    offsets = np.array(midpoints.values) - np.average(levels[column.y], weights=column.weights)
+    stretched = np.average(scores, weights=column.weights[order]) + offsets / STRETCH_FACTORS[:, None]
+    curve = np.array([objective(observed.confusion_matrices(cuts[None]))[0] for cuts in stretched])
+    cuts = stretched[_smoothed(curve, bandwidth=30 / np.cbrt(len(scores))).argmax()]
+    plug_in = CutPoints(tuple(cuts.tolist()))
+    if column.n_classes > MAX_EMPIRICAL_CLASSES:
+        return plug_in
 
-    for moving in list(range(len(cuts))) * SWEEPS:
-        fences = np.concatenate([[min(scores[0], cuts[0])], cuts, [max(scores[-1], cuts[-1])]])
-        candidates = np.tile(cuts, (len(LOG_STEPS), 1))
-        candidates[:, moving] = np.interp(np.linspace(-1, 1, len(candidates)), [-1, 0, 1], fences[moving : moving + 3])
-        curve = _smoothed(objective(_cut(running, scores, candidates)), width=1.5)
-        cuts = candidates[_peak(curve, preferred=len(candidates) // 2)]
-    return _safer(objective, rows, cautious, CutPoints(tuple(cuts.tolist())), freedom=len(cuts))
-
-
-def _safer(objective: Objective, rows: Rows, cautious: Rule, free: Rule, freedom: int) -> Rule:
-    """The free rule only if its gain is clear. It was fitted to these rows, so more freedom needs more proof."""
-    if free == cautious:
-        return cautious
-    block = np.random.default_rng(0).integers(BLOCKS, size=len(rows.truth))
-    members = [np.flatnonzero(block == number) for number in range(BLOCKS)]
-
-    def without_each_block(rule: Rule) -> np.ndarray:
-        labels = rule.apply(rows.predictions)[:, 0]
-        blocks = np.stack([tally(rows.truth[at], labels[at], rows.classes, rows.weights[at]) for at in members])
-        return objective(blocks.sum(axis=0) - blocks)
-
-    gains = without_each_block(free) - without_each_block(cautious)
-    error = gains.std() * np.sqrt(BLOCKS - 1)  # the jackknife's
-    return free if gains.mean() > np.sqrt(PROOF + freedom) * error + TIE else cautious
+    for moved in list(range(len(cuts))) * N_SWEEPS:
+        edges = np.concatenate([[min(scores[0], cuts[0])], cuts, [max(scores[-1], cuts[-1])]])
+        candidates = np.tile(cuts, (N_CUT_CANDIDATES, 1))
+        # From the cut below to the cut above, with the present place in the middle.
+        candidates[:, moved] = np.interp(np.linspace(-1, 1, N_CUT_CANDIDATES), [-1, 0, 1], edges[moved : moved + 3])
+        curve = _smoothed(objective(observed.confusion_matrices(candidates)), bandwidth=1.5)
+        cuts = candidates[_argmax(curve, preferred=N_CUT_CANDIDATES // 2)]
+    return _choose(objective, column, plug_in, CutPoints(tuple(cuts.tolist())), n_parameters=len(cuts))
 
 
-def _sample(rows: int, most: int) -> np.ndarray | slice:
-    if rows <= most:
+def _choose(objective: Objective, column: Column, plug_in: Rule, empirical: Rule, n_parameters: int) -> Rule:
+    """The empirical rule only if its gain is significant. It was fitted to these rows, so each parameter costs."""
+    if empirical == plug_in:
+        return plug_in
+    block_of_row = np.random.default_rng(0).integers(N_JACKKNIFE_BLOCKS, size=len(column.y))
+    blocks = [np.flatnonzero(block_of_row == block) for block in range(N_JACKKNIFE_BLOCKS)]
+
+    def jackknife_scores(rule: Rule) -> np.ndarray:
+        labels = rule.apply(column.predictions)[:, 0]
+        matrices = np.stack(
+            [confusion_matrix(column.y[rows], labels[rows], column.n_classes, column.weights[rows]) for rows in blocks]
+        )
+        return objective(matrices.sum(axis=0) - matrices)
+
+    gains = jackknife_scores(empirical) - jackknife_scores(plug_in)
+    standard_error = gains.std() * np.sqrt(N_JACKKNIFE_BLOCKS - 1)
+    is_significant = gains.mean() > np.sqrt(SIGNIFICANCE + n_parameters) * standard_error + TIE
+    return empirical if is_significant else plug_in
+
+
+def _sample_rows(n_rows: int, max_rows: int) -> np.ndarray | slice:
+    if n_rows <= max_rows:
         return slice(None)
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False, shuffle=False))
+    return np.sort(np.random.default_rng(0).choice(n_rows, max_rows, replace=False, shuffle=False))
 
 
-def _running(masses: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Each class's weight in the first n rows of `order`, from n = 0."""
-    return np.vstack([np.zeros(masses.shape[1]), masses.take(order, axis=0).cumsum(axis=0)])
+def _binned(counts: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
+    """Each class's count in each bin: (bins, classes)."""
+    return np.stack([np.bincount(bins, of_class, minlength=n_bins) for of_class in counts.T], axis=1)
 
 
-def _cut(running: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """A confusion matrix for each row of cut points, without another pass over the sorted scores."""
-    ends = np.pad(scores.searchsorted(cuts, "right"), ((0, 0), (1, 1)), constant_values=(0, len(scores)))
-    return np.diff(running[ends], axis=1).swapaxes(1, 2)
-
-
-def _binned(masses: np.ndarray, bins: np.ndarray, count: int) -> np.ndarray:
-    """Each class's weight in each bin: (count, classes)."""
-    return np.stack([np.bincount(bins, column, minlength=count) for column in masses.T], axis=1)
-
-
-def _smoothed(curve: np.ndarray, width: float) -> np.ndarray:
-    if width == 0:
+def _smoothed(curve: np.ndarray, bandwidth: float) -> np.ndarray:
+    """With a Gaussian kernel, whose bandwidth is in points of the curve."""
+    if bandwidth == 0:
         return curve
-    places = np.arange(len(curve))
-    kernel = np.exp(-0.5 * np.square((places[:, None] - places) / width))
+    positions = np.arange(len(curve))
+    kernel = np.exp(-0.5 * np.square((positions[:, None] - positions) / bandwidth))
     return kernel @ curve / kernel.sum(axis=1)
 
 
-def _peak(curve: np.ndarray, preferred: int) -> int:
+def _argmax(curve: np.ndarray, preferred: int) -> int:
+    """`preferred` wins a tie."""
     return preferred if curve[preferred] >= curve.max() - TIE else int(curve.argmax())

@@ -11,7 +11,7 @@ import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.folds.folds import Folds
-from foldstack.metrics.builtin import YES_OR_NO
+from foldstack.metrics.classification import BINARY_TASKS
 from foldstack.metrics.target import Task
 from foldstack.report.limits import before, sample_rows
 
@@ -41,7 +41,7 @@ def check_columns(competition: Competition, folds: Folds, deadline: float | None
     shift, shifts = adversarial(before(deadline, binned.items()), is_test)
 
     task = competition.target.task
-    measure, strong, certain = ("AUC", 0.75, 0.98) if task in YES_OR_NO else ("R²", 0.3, 0.95)
+    measure, strong, certain = ("AUC", 0.75, 0.98) if task in BINARY_TASKS else ("R²", 0.3, 0.95)
     half = folds.inner_split(rows, 2, 0) == 1  # keeps groups and times apart, as the folds do
     strength_of = _strength_measure(task, competition.y[rows], half)
     strengths, suspects = {ROW_ORDER: strength_of(bins(rows * 1.0))}, {}
@@ -96,7 +96,7 @@ def adversarial(binned: Iterable[tuple[str, np.ndarray]], is_test: np.ndarray) -
 
 def _strength_measure(task: Task, y: np.ndarray, half: np.ndarray) -> Callable[[np.ndarray], float]:
     """A function of a column's bins. With several targets, it takes the one that the column predicts best."""
-    if task in YES_OR_NO:
+    if task in BINARY_TASKS:
         cells = [2 * half + label.astype(np.intp) for label in y.T]
         return lambda codes: max(_crossed_auc(_counts(codes, cell, 4).reshape(2, 2, -1)) for cell in cells)
     if task is Task.MULTICLASS:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldstack.competition.competition import Competition
-from foldstack.metrics.builtin import Submits
-from foldstack.metrics.confusion import tally
-from foldstack.metrics.decision_rules import Decision, class_indices, plain_labels
+from foldstack.metrics.base import Submits
+from foldstack.metrics.decision_rules import DecisionRule, class_indices, confusion_matrix, default_label_rule
 from foldstack.metrics.target import Task
 from foldstack.report.charts import Series, heatmap, plot
 from foldstack.report.evidence import Evidence, read_rows
@@ -40,7 +39,7 @@ def errors(evidence: Evidence) -> list[Markup]:
 
     decision = _decision(competition, rows, predictions)
     truth, labels = class_indices(target, y), decision.apply(predictions)
-    matrices = [tally(*pair, len(target.classes), None) for pair in zip(truth.T, labels.T, strict=True)]
+    matrices = [confusion_matrix(*pair, len(target.classes), None) for pair in zip(truth.T, labels.T, strict=True)]
     charts = {
         f"Confusion: {name}": _confusion(target.classes, matrix)
         for name, matrix in zip(target.names[:MOST_TARGETS], matrices, strict=False)
@@ -57,10 +56,10 @@ def errors(evidence: Evidence) -> list[Markup]:
     return [note(f"{about} Labels by {decision.describe()}."), figures(charts)]
 
 
-def _decision(competition: Competition, rows: np.ndarray, predictions: np.ndarray) -> Decision:
+def _decision(competition: Competition, rows: np.ndarray, predictions: np.ndarray) -> DecisionRule:
     """Fitted afresh: unpacking the stack's own rule would import its meta-model's library."""
     if competition.metric.submits is not Submits.LABELS:
-        return plain_labels(competition.target)
+        return default_label_rule(competition.target)
     some = sample_rows(len(rows), CELLS_FOR_RULE // predictions.shape[1])
     weights = None if competition.weights is None else competition.weights[rows[some]]
     return competition.metric.fit_decision(competition.target, competition.y[rows[some]], predictions[some], weights)

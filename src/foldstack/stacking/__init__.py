@@ -1,6 +1,7 @@
 """The meta-model over the saved predictions: its search, its nested score and the submission."""
 
-from foldstack.stacking.planning import estimate_seconds, quick_blend
-from foldstack.stacking.space import Family
+from foldstack.stacking.families import Family, MeanBlend
+from foldstack.stacking.linear import quick_blend
+from foldstack.stacking.meta_model import Blend, MetaModel
 
-__all__ = ["Family", "estimate_seconds", "quick_blend"]
+__all__ = ["Blend", "Family", "MeanBlend", "MetaModel", "quick_blend"]

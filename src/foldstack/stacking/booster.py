@@ -1,18 +1,24 @@
-"""A small LightGBM that corrects the linear blend, for when the best weights differ from row to row."""
+"""A small LightGBM that corrects the linear blend, for when the best weights differ from row to row.
 
-from collections.abc import Sequence
+`benchmarks/meta_models.py` measures what it gains.
+"""
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from foldstack.competition.competition import Competition
 from foldstack.core.libraries import import_library
-from foldstack.stacking.batches import Batch, Fold
-from foldstack.stacking.linear import Linear
-from foldstack.stacking.losses import SmoothLoss
+from foldstack.core.serialization import stored_as
+from foldstack.stacking.inputs import Batch, TrainingSet
+from foldstack.stacking.linear import LinearBlend, LinearMetaModel, search_approximation
+from foldstack.stacking.meta_model import MetaModel
 
-MOST_MODELS = 10
-ROUNDS = 30
+MIN_ROWS = 10_000  # with fewer, trees find only noise in the linear blend's residuals
+MAX_OUTPUTS = 20  # its table has a line per row and output
+MAX_MODELS = 10
+N_ROUNDS = 30
 PARAMETERS = {
     "learning_rate": 0.15,
     "num_leaves": 10,
@@ -28,53 +34,76 @@ PARAMETERS = {
 }
 
 
+@stored_as("boosted_blend")
 @dataclass(frozen=True)
-class Boosted:
-    base: Linear
+class BoostedBlend:
+    base: LinearBlend
     passthrough: bool
-    trees: str = ""  # as LightGBM writes them
+    trees: str  # as LightGBM writes them
 
     @property
-    def usage(self) -> np.ndarray:
-        return self.base.usage
+    def weights(self) -> np.ndarray:
+        return self.base.weights
 
-    def apply(self, batch: Batch) -> np.ndarray:
-        scores = self.base.scores(batch)
-        trees = import_library("lightgbm").Booster(model_str=self.trees)
-        corrections = trees.predict(self.table(batch), raw_score=True, num_threads=1)
-        return batch.scale.loss.link(scores + corrections.reshape(scores.shape))
-
-    def table(self, batch: Batch) -> np.ndarray:
-        """A line per output and row, so that one set of trees serves any number of classes."""
-        outputs, _, rows = batch.values.shape
-        models = np.argsort(-self.usage, kind="stable")[: min(MOST_MODELS, np.count_nonzero(self.usage))]
-        blended = self.base.apply(batch)[:, None]
-        departures = batch.signals[:, models] - batch.scale.signals(np.repeat(blended, len(self.usage), 1))[:, models]
-        columns = [blended, departures, np.arange(outputs, dtype=np.float32)[:, None, None]]
-        if self.passthrough:
-            columns.append(batch.features.T[None])
-        table = np.concatenate([np.broadcast_to(part, (outputs, part.shape[1], rows)) for part in columns], axis=1)
-        return table.swapaxes(1, 2).reshape(outputs * rows, -1)
+    def predict(self, batch: Batch) -> np.ndarray:
+        scores = self.base.decision_function(batch)
+        booster = import_library("lightgbm").Booster(model_str=self.trees)
+        corrections = booster.predict(_table(self.base, batch, self.passthrough), raw_score=True, num_threads=1)
+        return batch.scale.loss.inverse_link(scores + corrections.reshape(scores.shape))
 
 
-def fit_booster(base: Linear, loss: SmoothLoss, passthrough: bool, folds: Sequence[Fold]) -> Boosted:
-    lightgbm = import_library("lightgbm")
-    untrained = Boosted(base, passthrough)
-    scores = [base.scores(fold) for fold in folds]
-    ends = np.cumsum([each.size for each in scores])[:-1]
+@dataclass(frozen=True)
+class BoosterMetaModel(MetaModel):
+    name = "booster"
+    is_slow = True
+    passthrough: bool = False
 
-    def objective(corrections: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
-        derivatives = [
-            np.stack(loss.slopes(loss.link(start + part.reshape(start.shape)), fold.y)) * fold.weights
-            for fold, start, part in zip(folds, scores, np.split(corrections.astype(np.float32), ends), strict=True)
-        ]
-        slopes, curvatures = np.hstack([each.reshape(2, -1) for each in derivatives])
-        return slopes, curvatures
+    def fit(self, train: TrainingSet) -> BoostedBlend:
+        approximation = search_approximation(train)
+        if not train.is_trial:
+            approximation = approximation.refined(LinearMetaModel(), train.folds)
+        base, loss = approximation.minimum(LinearMetaModel(), train.folds), approximation.loss
+        base_scores = [base.decision_function(fold) for fold in train.folds]
+        fold_ends = np.cumsum([scores.size for scores in base_scores])[:-1]
 
-    table = np.vstack([untrained.table(fold) for fold in folds])
-    data = lightgbm.Dataset(table, np.zeros(len(table)))
-    if (table != table[0]).any():
-        trees = lightgbm.train(PARAMETERS | {"objective": objective}, data, ROUNDS)
-    else:  # LightGBM refuses our objective when no column varies
-        trees = lightgbm.train(PARAMETERS, data, 1)
-    return Boosted(base, passthrough, trees.model_to_string())
+        def objective(corrections: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
+            by_fold = np.split(corrections.astype(np.float32), fold_ends)
+            gradients, hessians = [], []
+            for fold, scores, correction in zip(train.folds, base_scores, by_fold, strict=True):
+                predictions = loss.inverse_link(scores + correction.reshape(scores.shape))
+                gradient, hessian = loss.gradient_and_hessian(predictions, fold.y)
+                gradients.append((gradient * fold.weights).ravel())
+                hessians.append((hessian * fold.weights).ravel())
+            return np.concatenate(gradients), np.concatenate(hessians)
+
+        lightgbm = import_library("lightgbm")
+        table = np.vstack([_table(base, fold, self.passthrough) for fold in train.folds])
+        dataset = lightgbm.Dataset(table, np.zeros(len(table)))
+        if (table != table[0]).any():
+            booster = lightgbm.train(PARAMETERS | {"objective": objective}, dataset, N_ROUNDS)
+        else:  # LightGBM refuses a custom objective when no column varies
+            booster = lightgbm.train(PARAMETERS, dataset, 1)
+        return BoostedBlend(base, self.passthrough, booster.model_to_string())
+
+    def first_trials(self) -> list[MetaModel]:
+        return [BoosterMetaModel(passthrough=True)]
+
+    def suits(self, competition: Competition) -> bool:
+        return len(competition.y) >= MIN_ROWS and len(competition.target.outputs) <= MAX_OUTPUTS
+
+
+def _table(base: LinearBlend, batch: Batch, passthrough: bool) -> np.ndarray:
+    """A line per output and row, so that one set of trees serves any number of classes.
+
+    Its columns are the linear blend, how far each of the main models departs from it, and the output's number.
+    """
+    n_outputs, n_models, n_rows = batch.values.shape
+    main_models = np.argsort(-base.weights, kind="stable")[: min(MAX_MODELS, np.count_nonzero(base.weights))]
+    blended = base.predict(batch)[:, None]
+    blended_logits = batch.scale.logits(np.repeat(blended, n_models, axis=1))  # with each model's own floor
+    departures = batch.logits[:, main_models] - blended_logits[:, main_models]
+    parts = [blended, departures, np.arange(n_outputs, dtype=np.float32)[:, None, None]]
+    if passthrough:
+        parts.append(batch.features.T[None])
+    table = np.concatenate([np.broadcast_to(part, (n_outputs, part.shape[1], n_rows)) for part in parts], axis=1)
+    return table.swapaxes(1, 2).reshape(n_outputs * n_rows, -1)

@@ -1,20 +1,30 @@
-"""The stack as it is kept: enough to turn the models' predictions for any rows into a submission."""
+"""The stack as it is saved: enough to turn the models' predictions for any rows into a submission."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foldstack.stacking.batches import Batch, Blend, gather
-from foldstack.stacking.passthrough import Passthrough
-from foldstack.stacking.scales import Scale
+from foldstack.competition.competition import Competition
+from foldstack.competition.submission import check_submission, submission_table
+from foldstack.core import serialization
+from foldstack.core.errors import InputError
+from foldstack.core.folder import Folder
+from foldstack.core.scripts import working_in
+from foldstack.core.serialization import stored_as
+from foldstack.metrics.decision_rules import DecisionRule
+from foldstack.stacking.inputs import Batch, Passthrough, Scale
+from foldstack.stacking.meta_model import Blend
 
-CHUNK_CELLS = 4_000_000
+Postprocess = Callable[..., pd.DataFrame]
+
+CHUNK_CELLS = 4_000_000  # of the models' predictions that are blended at a time
 
 
+@stored_as("stack")
 @dataclass(frozen=True)
 class FittedStack:
     names: list[str]  # of all the models that it was offered
@@ -22,17 +32,76 @@ class FittedStack:
     scale: Scale
     blend: Blend
     passthrough: Passthrough
-    decision: Any
-    postprocess: Callable[..., pd.DataFrame] | None
+    decision: DecisionRule
+    postprocess: bytes | None  # the competitor's function, pickled apart so that the rest loads under another Python
 
     def predict(self, predictions: dict[str, np.ndarray], rows: pd.DataFrame) -> np.ndarray:
-        """Blended predictions, (rows, outputs). Each row's is independent of the others."""
+        """Blended predictions, (rows, outputs). Each row's is independent of the others.
+
+        Args:
+            predictions: Those of each model in `needs`, (rows, outputs).
+            rows: The original columns of the same rows.
+        """
         unused = np.zeros((len(rows), len(self.scale.centre)), dtype=np.float32)
         models = [np.asarray(predictions[name], np.float32) if name in self.needs else unused for name in self.names]
-        chunks = np.array_split(np.arange(len(rows)), 1 + unused.size * len(models) // CHUNK_CELLS)
-        encode = partial(self.passthrough.encode, rows)
-        batches = (  # in float64, since a float32 product rounds a row according to its place in the batch
-            Batch(self.scale, gather(self.scale, models, chunk).astype(float), partial(encode, chunk))
-            for chunk in chunks
-        )
-        return np.vstack([self.scale.predictions(self.blend.apply(batch)) for batch in batches])
+        n_chunks = 1 + unused.size * len(models) // CHUNK_CELLS
+        blended = []
+        for chunk in np.array_split(np.arange(len(rows)), n_chunks):
+            # In float64, since a float32 product rounds a row according to its place in the batch.
+            values = self.scale.model_values(models, chunk).astype(float)
+            batch = Batch(self.scale, values, partial(self.passthrough.encode, rows, chunk))
+            blended.append(self.scale.to_predictions(self.blend.predict(batch)))
+        return np.vstack(blended)
+
+    def load_postprocess(self) -> Postprocess | None:
+        """This unpickles, so only `predict` may call it."""
+        return None if self.postprocess is None else serialization.loads(self.postprocess, allow_pickle=True)
+
+
+def load_stack(folder: Folder) -> FittedStack:
+    """For `predict` only, since a meta-model of the competitor's own is pickled."""
+    if not folder.fitted_stack.exists():
+        raise InputError(f"There is no stack in {folder.submissions} to predict with. Make one with `foldstack run`.")
+    try:
+        return serialization.loads(folder.fitted_stack.read_bytes(), allow_pickle=True)
+    except Exception as fault:  # unpickling can raise anything
+        raise InputError(
+            f"{folder.fitted_stack} does not load ({fault!r}): it is damaged, or from other library versions. "
+            "Delete it, and `foldstack stack` makes it again."
+        ) from None
+
+
+def final_table(
+    competition: Competition,
+    decided: np.ndarray,
+    postprocess: Postprocess | None,
+    rows: pd.DataFrame,
+    ids: pd.Index | None = None,
+) -> pd.DataFrame:
+    """The submission's table.
+
+    Args:
+        competition: Gives its layout.
+        decided: The blended predictions after the decision rule.
+        postprocess: The competitor's function, if any.
+        rows: The original columns of the predicted rows.
+        ids: Theirs. Without ids the rows are test, and the table is checked against the sample submission.
+    """
+    table = submission_table(competition, decided, ids)
+    if postprocess:
+        rows = rows.iloc[competition.sample.rows] if ids is None else rows.copy()
+        with working_in(competition.folder):
+            table = _call_postprocess(postprocess, table, rows.reset_index(drop=True))
+    if ids is None:
+        check_submission(competition, table)
+    return table
+
+
+def _call_postprocess(postprocess: Postprocess, table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = inspect.signature(postprocess).parameters.values()
+    n_required = sum(parameter.kind in positional and parameter.default is parameter.empty for parameter in parameters)
+    changed = postprocess(table, rows) if n_required > 1 else postprocess(table)
+    if not isinstance(changed, pd.DataFrame):
+        raise InputError(f"The postprocess function returned {type(changed).__name__}. End it with `return table`.")
+    return changed

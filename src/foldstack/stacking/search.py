@@ -1,112 +1,186 @@
 """Choosing the meta-model from a set of folds, and from nothing else."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from foldstack.stacking.batches import Blend, Fold
-from foldstack.stacking.booster import fit_booster
-from foldstack.stacking.linear import Expansion, descend, expand
-from foldstack.stacking.means import fit_mean
-from foldstack.stacking.space import Family, Settings, Space
+from foldstack.stacking.families import BestSingle, PlainMean
+from foldstack.stacking.inputs import Fold, TrainingSet
+from foldstack.stacking.linear import search_approximation
+from foldstack.stacking.meta_model import Blend, MetaModel
+from foldstack.stacking.space import Space
 
-MEAN, SINGLE = Settings(Family.MEAN), Settings(Family.BEST_SINGLE)
-DOMINANT = 0.8  # of the linear blend
-# The gain, in standard errors, that a blend needs. The search picks the luckiest of many, so its bar is higher.
-SEARCH_MARGIN = 0.5
-BLEND_MARGIN = 0.25
+BEST_SINGLE, PLAIN_MEAN = BestSingle(), PlainMean()
+
+# Margins are gains in standard errors. The search picks the luckiest of many, so its margin is the higher.
+SEARCH_MARGIN = 0.5  # of the best trial over the first
+BLEND_MARGIN = 0.25  # of a fitted blend over the best single model or the plain mean
 FEW_ROWS = 1500  # with this many, the search needs one more standard error
+DOMINANT_SHARE = 0.8  # of the linear blend's weight
+
+# How submission.json lists what the clock left out.
+CUT_SLOW_FAMILIES = "the booster family"
+CUT_TRIALS = "its trials after number "
 
 
-@dataclass
+def search_rows(n_outputs: int, n_models: int) -> int:
+    """Trials see at most this many rows. The meta-model that wins is fitted on all."""
+    affordable = min(50_000, 2_000_000 // (n_outputs * (n_models + 10)))
+    informative = min(10_000, 500_000 // n_outputs)
+    return max(affordable, informative)
+
+
+@dataclass(frozen=True)
+class SearchLimits:
+    """What a budget allows the stack.
+
+    Args:
+        deadline: The time.monotonic() at which trials stop.
+        skip_slow: Whether to leave out the slow meta-models, such as the booster.
+        max_trials: Counted over the searches of all the folds.
+    """
+
+    deadline: float | None = None
+    skip_slow: bool = False
+    max_trials: int | None = None
+
+    @classmethod
+    def from_cut(cls, cut: Sequence[str]) -> "SearchLimits":
+        """The limits that repeat a run, from its record's `cut`."""
+        counts = [int(part.removeprefix(CUT_TRIALS)) for part in cut if part.startswith(CUT_TRIALS)]
+        return cls(skip_slow=CUT_SLOW_FAMILIES in cut, max_trials=min(counts, default=None))
+
+
+class TrialBudget:
+    """Applies the limits to all the searches of one stack, and notes what they cut, so that it can be repeated."""
+
+    def __init__(self, space: Space, n_trials: int, limits: SearchLimits | None = None) -> None:
+        self._n_trials, self._limits = n_trials, limits or SearchLimits()
+        self.space = space.filtered(lambda model: not (model.is_slow and self._limits.skip_slow))
+        self._skipped_families = len(self.space.families) < len(space.families)
+        self._n_done, self._stopped_early = 0, False
+
+    def trials(self) -> Iterator[int]:
+        """Those of one search."""
+        deadline, max_trials = self._limits.deadline, self._limits.max_trials
+        for number in range(self._n_trials):
+            is_late = deadline is not None and time.monotonic() >= deadline
+            if is_late or self._n_done == max_trials:
+                self._stopped_early = True
+                return
+            self._n_done += 1
+            yield number
+
+    @property
+    def cut(self) -> list[str]:
+        cut = []
+        if self._skipped_families:
+            cut.append(CUT_SLOW_FAMILIES)
+        if self._stopped_early:
+            cut.append(f"{CUT_TRIALS}{self._n_done}")
+        return cut
+
+
 class Search:
-    folds: dict[int, Fold]  # a sample of each
-    advisers: Callable[[int], list[int]]
-    space: Space
-    unseen: float = 0.0  # the share of the rows that the sample leaves out
-    trials: list[dict[str, Any]] = field(default_factory=list)
-    _losses: dict[Settings, np.ndarray] = field(default_factory=dict)
+    """Compares meta-models by cross-validation within the given folds.
 
-    def choose(self, trials: Iterable[int], seed: int) -> Settings:
-        """The first start, unless the search clearly beats it or a simple blend is as good."""
-        chosen = self.space.starts()[0]
-        if not self._splits:
+    Args:
+        folds: A sample of each fold, by its number.
+        other_folds: Gives the folds that may be learnt from when a fold is predicted.
+        space: The candidates.
+        unsampled_share: The share of the rows that the samples leave out.
+    """
+
+    def __init__(
+        self, folds: dict[int, Fold], other_folds: Callable[[int], list[int]], space: Space, unsampled_share: float
+    ) -> None:
+        self.trials: list[dict[str, Any]] = []
+        self._folds, self._space, self._unsampled_share = list(folds.values()), space, unsampled_share
+        self._cache: dict[str, Any] = {}
+        self._losses: dict[str, np.ndarray] = {}
+        self._splits = []
+        for number, validation in folds.items():
+            training = [folds[other] for other in other_folds(number) if other in folds]
+            if training:
+                self._splits.append((training, validation))
+
+    def choose(self, trials: Iterable[int], seed: int) -> MetaModel:
+        """The first trial, unless another clearly beats it or a simple blend is as good."""
+        chosen = self._space.first_trials()[0]
+        if not self._splits or (self._space.is_fixed and not self._space.has_choices):
             return chosen
-        best = min([chosen, *self._study(trials, seed)], key=self._mean_loss)
-        # A sample favours blends with few parameters, so the smaller it is, the more it must show.
-        margin = SEARCH_MARGIN + self.unseen + FEW_ROWS / len(self._row_losses(chosen))
+        best = min([chosen, *self._run_trials(trials, seed)], key=self._mean_loss)
+        # A sample favours meta-models with few parameters, so the smaller it is, the more it must show.
+        margin = SEARCH_MARGIN + self._unsampled_share + FEW_ROWS / len(self._row_losses(chosen))
         if self._beats(best, chosen, margin):
             chosen = best
+        if self._space.is_fixed:
+            return chosen
+        simple = min(self._sound_simple_blends(chosen, margin), key=self._mean_loss, default=chosen)
+        return chosen if self._beats(chosen, simple, BLEND_MARGIN - 2 * self._unsampled_share) else simple
+
+    def fit(self, model: MetaModel, folds: list[Fold], is_trial: bool = False) -> Blend:
+        return model.fit(self._training_set(folds, is_trial))
+
+    def _training_set(self, folds: list[Fold], is_trial: bool) -> TrainingSet:
+        return TrainingSet(folds, self._folds, self._cache, is_trial)
+
+    def _sound_simple_blends(self, chosen: MetaModel, margin: float) -> list[MetaModel]:
+        sound: list[MetaModel] = []
         # The best of many close models is often only the luckiest, so it must either dominate or clearly win.
-        usage = self._expansion.around.usage
-        clear_win = margin + np.log(len(usage)) / 2
-        stands_out = usage.max() >= DOMINANT * usage.sum() or self._beats(SINGLE, chosen, clear_win)
+        weights = search_approximation(self._training_set(self._folds, is_trial=True)).around.weights
+        dominates = weights.max() >= DOMINANT_SHARE * weights.sum()
+        if dominates or self._beats(BEST_SINGLE, chosen, margin + np.log(len(weights)) / 2):
+            sound.append(BEST_SINGLE)
         # A mean that is worse than its best member is weighed down by poor models, however noisy the evidence.
-        mean_is_sound = self._pooled_loss(MEAN) <= self._pooled_loss(SINGLE)
-        simple = min([SINGLE] * bool(stands_out) + [MEAN] * mean_is_sound, key=self._mean_loss, default=chosen)
-        return chosen if self._beats(chosen, simple, BLEND_MARGIN - 2 * self.unseen) else simple
+        if self._training_loss(PLAIN_MEAN) <= self._training_loss(BEST_SINGLE):
+            sound.append(PLAIN_MEAN)
+        return sound
 
-    def fit(self, settings: Settings, folds: Sequence[Fold], exact: bool = False) -> Blend:
-        """Trials take the linear blend from the expansion. An exact fit goes on from there, on any rows."""
-        if settings.family not in (Family.LINEAR, Family.BOOSTER):
-            return fit_mean(settings, folds)
-        expansion = self._expansion
-        sample = list(self.folds.values())
-        if exact and (folds != sample or settings != Settings()):
-            expansion = descend(expansion.fit(settings, sample), expansion.loss, settings, folds)
-        linear = expansion.fit(settings, folds)
-        if settings.family == Family.LINEAR:
-            return linear
-        return fit_booster(linear, expansion.loss, settings.passthrough, folds)
-
-    @cached_property
-    def _expansion(self) -> Expansion:
-        return expand(Settings(), list(self.folds.values()))
-
-    @cached_property
-    def _splits(self) -> list[tuple[list[Fold], Fold]]:
-        splits = (
-            ([self.folds[n] for n in self.advisers(k) if n in self.folds], fold) for k, fold in self.folds.items()
-        )
-        return [(train, valid) for train, valid in splits if train]
-
-    def _study(self, trials: Iterable[int], seed: int) -> list[Settings]:
+    def _run_trials(self, trials: Iterable[int], seed: int) -> list[MetaModel]:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        starts = self.space.starts()
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=len(starts), seed=seed))
-        for start in starts:
-            study.enqueue_trial({"family": start.family, **start.parameters()})
-        tried: list[Settings] = []
+        first_trials = self._space.first_trials()
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=len(first_trials), seed=seed))
+        for model in first_trials:
+            study.enqueue_trial(_parameters(model))
+        tried = []
         for _ in trials:
             trial = study.ask()
-            tried.append(settings := self.space.suggest(trial))
-            study.tell(trial, value := self._mean_loss(settings))
-            self.trials.append({"number": trial.number, "value": value, "parameters": trial.params})
+            model = self._space.suggest(trial)
+            loss = self._mean_loss(model)
+            study.tell(trial, loss)
+            tried.append(model)
+            self.trials.append({"number": trial.number, "value": loss, "parameters": _parameters(model)})
         return tried
 
-    def _row_losses(self, settings: Settings) -> np.ndarray:
-        if settings not in self._losses:
-            self._losses[settings] = np.concatenate(
-                [
-                    valid.scale.loss.per_row(self.fit(settings, train).apply(valid), valid.y) * valid.weights
-                    for train, valid in self._splits
-                ]
-            )
-        return self._losses[settings]
+    def _row_losses(self, model: MetaModel) -> np.ndarray:
+        """Each row's, predicted by a fit without its fold."""
+        key = repr(_parameters(model))
+        if key not in self._losses:
+            by_fold = []
+            for training, validation in self._splits:
+                blend = self.fit(model, training, is_trial=True)
+                by_fold.append(validation.row_losses(blend.predict(validation)))
+            self._losses[key] = np.concatenate(by_fold)
+        return self._losses[key]
 
-    def _pooled_loss(self, settings: Settings) -> float:
-        folds = list(self.folds.values())
-        blend = self.fit(settings, folds)
-        return sum(float(fold.scale.loss.per_row(blend.apply(fold), fold.y) @ fold.weights) for fold in folds)
+    def _mean_loss(self, model: MetaModel) -> float:
+        return float(self._row_losses(model).mean(dtype=float))
 
-    def _mean_loss(self, settings: Settings) -> float:
-        return float(self._row_losses(settings).mean(dtype=float))
+    def _training_loss(self, model: MetaModel) -> float:
+        blend = self.fit(model, self._folds, is_trial=True)
+        return sum(fold.total_loss(blend.predict(fold)) for fold in self._folds)
 
-    def _beats(self, challenger: Settings, holder: Settings, margin: float) -> bool:
-        gains = self._row_losses(holder) - self._row_losses(challenger)
-        return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
+    def _beats(self, challenger: MetaModel, incumbent: MetaModel, margin: float) -> bool:
+        gains = self._row_losses(incumbent) - self._row_losses(challenger)
+        standard_error = gains.std() / np.sqrt(len(gains))
+        return bool(gains.mean() > margin * standard_error)
+
+
+def _parameters(model: MetaModel) -> dict[str, Any]:
+    return {"family": model.name, **model.settings}

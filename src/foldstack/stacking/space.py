@@ -1,136 +1,140 @@
-"""The meta-model's settings, and the space in which Optuna searches them."""
+"""The meta-models that the stack may choose from, and the ranges of their settings."""
 
-from dataclasses import asdict, dataclass, replace
-from enum import StrEnum
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from foldstack.core.errors import InputError, suggestion
+from foldstack.stacking.families import BUILT_IN, Family
+from foldstack.stacking.meta_model import MetaModel, as_meta_model
 
 
-class Family(StrEnum):
-    BEST_SINGLE = "best single"
-    MEAN = "plain mean"
-    LINEAR = "linear"
-    WEIGHTED_MEAN = "weighted mean"
-    HILL_CLIMBING = "hill climbing"
-    RANK_MEAN = "rank mean"
-    BOOSTER = "booster"
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float) and value > 0
 
 
-READS = {
-    Family.BEST_SINGLE: (),
-    Family.MEAN: (),
-    Family.LINEAR: ("keep", "shrink", "output_shrink", "non_negative"),
-    Family.WEIGHTED_MEAN: ("keep", "shrink"),
-    Family.HILL_CLIMBING: ("keep",),
-    Family.RANK_MEAN: ("keep",),
-    Family.BOOSTER: ("passthrough",),
+# For the settings of the built-in meta-models: a test of a value, and its wording.
+VALID_VALUES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "keep": (lambda value: _is_positive(value) and value <= 1, "above 0 and at most 1"),
+    "shrink": (_is_positive, "above 0"),
+    "output_shrink": (_is_positive, "above 0"),
+    "non_negative": (lambda value: isinstance(value, bool), "True or False"),
+    "passthrough": (lambda value: isinstance(value, bool), "True or False"),
 }
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The penalties are prior precisions, so one value suits any number of rows."""
-
-    family: Family = Family.LINEAR
-    keep: float = 1.0
-    shrink: float = 100.0
-    output_shrink: float = 300.0
-    non_negative: bool = True
-    passthrough: bool = False
-
-    def parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in READS[self.family]}
-
-
-# Tried before the sampler has a say. The first that a space allows is the one to beat.
-STARTS = (
-    Settings(),
-    Settings(shrink=300.0, output_shrink=5000.0),
-    Settings(shrink=60.0, output_shrink=200.0, non_negative=False),
-    Settings(Family.WEIGHTED_MEAN),
-    Settings(Family.HILL_CLIMBING),
-    Settings(Family.RANK_MEAN, keep=0.3),
-    Settings(Family.BOOSTER, passthrough=True),
-)
-
-
-@dataclass(frozen=True)
 class Space:
-    """An Optuna distribution for each setting that is searched."""
-
-    distributions: dict[str, Any]
+    families: dict[str, MetaModel]  # by name
+    distributions: dict[str, Any]  # Optuna's, by setting; a setting that is not here keeps its value
+    is_fixed: bool = False  # the competitor named the meta-model, so no simpler blend may replace it
 
     @classmethod
-    def checked(cls, given: Any) -> "Space":
-        """A plain value fixes a setting, and one that is not mentioned keeps its default."""
+    def parse(cls, given: Any, meta: Any = None) -> "Space":
+        """From the arguments of `stack`. Raises InputError for a mistake in them."""
         from optuna.distributions import BaseDistribution, CategoricalDistribution
 
         if not isinstance(given, dict):
-            raise InputError("The stack's space must be a dict of Optuna distributions, as in 90_stack.py.")
-        defaults = asdict(Settings())
-        for name in given.keys() - defaults.keys():
-            raise InputError(f"The stack's space has no setting {name!r}.{suggestion(str(name), defaults)}")
-        distributions = {
-            name: value if isinstance(value, BaseDistribution) else CategoricalDistribution([value])
-            for name, value in (defaults | given).items()
-        }
-        for name, distribution in distributions.items():
-            _check(name, _extremes(distribution))
-        return cls(distributions)
+            raise InputError(
+                "The stack's space must be a dict of Optuna distributions, as in 90_stack.py. "
+                "To give a meta-model, write stack(meta=...)."
+            )
+        family = given.get("family", Family.LINEAR) if meta is None else meta
+        choices = _bounds(family) if isinstance(family, BaseDistribution) else [family]
+        families = _by_name([_meta_model(choice) for choice in choices])
+        known = {name for model in (*BUILT_IN, *families.values()) for name in model.settings}
+        distributions = {}
+        for name, value in given.items():
+            if name == "family":
+                continue
+            if name not in known:
+                hint = suggestion(str(name), ["family", *known])
+                raise InputError(f"The stack's space has no setting {name!r}.{hint}")
+            distributions[name] = value if isinstance(value, BaseDistribution) else CategoricalDistribution([value])
+            _check_values(name, _bounds(distributions[name]))
+        return cls(families, distributions, is_fixed=meta is not None)
+
+    def filtered(self, is_wanted: Callable[[MetaModel], bool]) -> "Space":
+        """Unchanged if nothing would be left, since the competitor then asked for exactly these."""
+        wanted = {name: model for name, model in self.families.items() if is_wanted(model)}
+        return replace(self, families=wanted or self.families)
 
     @property
-    def families(self) -> list[Family]:
-        return [Family(choice) for choice in self.distributions["family"].choices]
+    def has_choices(self) -> bool:
+        searched = (name for model in self.families.values() for name in model.settings if name in self.distributions)
+        return len(self.families) > 1 or any(not self.distributions[name].single() for name in searched)
 
-    def without(self, *unwanted: Family) -> "Space":
-        """Unchanged if nothing else would be left, since the competitor then asked for exactly these."""
-        from optuna.distributions import CategoricalDistribution
+    def first_trials(self) -> list[MetaModel]:
+        """Each family's, moved into the space. The very first is the one that the others must beat."""
+        in_order = [model for model in BUILT_IN if model in self.families.values()]
+        in_order += [model for model in self.families.values() if model not in in_order]
+        trials: list[MetaModel] = []
+        for family in in_order:
+            for wanted in family.first_trials():
+                allowed = {name: self._nearest(name, wanted.settings[name]) for name in self._searched(family)}
+                trial = _with_settings(family, allowed)
+                if trial not in trials:
+                    trials.append(trial)
+        return trials or list(self.families.values())[:1]
 
-        left = [family for family in self.families if family not in unwanted] or self.families
-        return Space(self.distributions | {"family": CategoricalDistribution(left)})
+    def suggest(self, trial: Any) -> MetaModel:
+        """What an Optuna trial proposes."""
+        family = self.families[trial.suggest_categorical("family", list(self.families))]
+        return _with_settings(family, {name: self._suggest(trial, name) for name in self._searched(family)})
 
-    def starts(self) -> list[Settings]:
-        allowed = [
-            replace(start, **{name: self._nearest(name, value) for name, value in start.parameters().items()})
-            for start in STARTS
-            if start.family in self.families
-        ]
-        return list(dict.fromkeys(allowed)) or [Settings(self.families[0])]
-
-    def suggest(self, trial: Any) -> Settings:
-        family = Family(self._suggest(trial, "family"))
-        return Settings(family, **{name: self._suggest(trial, name) for name in READS[family]})
+    def _searched(self, family: MetaModel) -> list[str]:
+        return [name for name in family.settings if name in self.distributions]
 
     def _suggest(self, trial: Any, name: str) -> Any:
-        within = self.distributions[name]
-        if hasattr(within, "choices"):
-            return trial.suggest_categorical(name, within.choices)
-        return trial.suggest_float(
-            name, within.low, within.high, log=within.log, step=None if within.log else within.step
-        )
+        from optuna.distributions import IntDistribution
+
+        distribution = self.distributions[name]
+        if hasattr(distribution, "choices"):
+            return trial.suggest_categorical(name, distribution.choices)
+        suggest = trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
+        return suggest(name, distribution.low, distribution.high, log=distribution.log, step=distribution.step)
 
     def _nearest(self, name: str, value: Any) -> Any:
-        within = self.distributions[name]
-        if hasattr(within, "choices") or within.step or not within.low <= value <= within.high:
-            return min(_extremes(within), key=lambda choice: abs(choice - value))
-        return value
+        distribution = self.distributions[name]
+        bounds = _bounds(distribution)
+        if not all(isinstance(each, int | float) for each in (value, *bounds)):
+            return value if value in bounds else bounds[0]
+        is_continuous = not hasattr(distribution, "choices") and not distribution.step
+        if is_continuous and distribution.low <= value <= distribution.high:
+            return value
+        return min(bounds, key=lambda bound: abs(bound - value))
 
 
-def _extremes(distribution: Any) -> tuple[Any, ...]:
+def _with_settings(model: Any, settings: dict[str, Any]) -> MetaModel:
+    return replace(model, **settings) if settings else model
+
+
+def _bounds(distribution: Any) -> tuple[Any, ...]:
+    """Its choices, or its two ends."""
     return distribution.choices if hasattr(distribution, "choices") else (distribution.low, distribution.high)
 
 
-def _check(name: str, values: tuple[Any, ...]) -> None:
-    numbers = all(isinstance(value, int | float) for value in values)
-    if name == "family":
-        valid = all(value in list(Family) for value in values)
-        wanted = "among " + ", ".join(f"Family.{family.name}" for family in Family)
-    elif name == "keep":
-        valid, wanted = numbers and 0 < min(values) <= max(values) <= 1, "above 0 and at most 1"
-    elif name in ("shrink", "output_shrink"):
-        valid, wanted = numbers and min(values) > 0, "above 0"
-    else:
-        valid, wanted = all(isinstance(value, bool) for value in values), "True or False"
-    if not valid:
-        raise InputError(f"The stack's space gives {name!r} the values {list(values)}. They must be {wanted}.")
+def _meta_model(choice: Any) -> MetaModel:
+    if not isinstance(choice, str):
+        return as_meta_model(choice)
+    for model in BUILT_IN:
+        if model.name == choice:
+            return model
+    names = ", ".join(f"Family.{name}" for name in vars(Family) if name.isupper())
+    raise InputError(f"The stack has no family {choice!r}. Give one of {names}, or a meta-model of your own.")
+
+
+def _by_name(models: list[MetaModel]) -> dict[str, MetaModel]:
+    by_name: dict[str, MetaModel] = {}
+    for model in models:
+        if by_name.setdefault(model.name, model) != model:
+            raise InputError(f"Two families in the stack's space are called {model.name!r}. Keep one of them.")
+    return by_name
+
+
+def _check_values(name: str, values: tuple[Any, ...]) -> None:
+    if name not in VALID_VALUES:
+        return
+    is_valid, wording = VALID_VALUES[name]
+    if not all(map(is_valid, values)):
+        raise InputError(f"The stack's space gives {name!r} the values {list(values)}. They must be {wording}.")

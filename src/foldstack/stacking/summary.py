@@ -1,84 +1,45 @@
-"""The submission's record: how good the stack is and what it is made of, as data and as text."""
-
-import math
-from typing import Any
-
-import numpy as np
+"""What the console says about a stack."""
 
 from foldstack.core.console import format_score, share, table
-from foldstack.metrics.decision_rules import Unchanged
-from foldstack.stacking.judging import Judge
-from foldstack.stacking.nesting import Choice
-from foldstack.store.predictions import Predictions
+from foldstack.metrics.decision_rules import NoRule
+from foldstack.store.submissions import SubmissionRecord
 
-MOST_SHOWN = 40
+MAX_MODELS_SHOWN = 40
 
 
-def summarise(judge: Judge, saved: Predictions, choice: Choice, nested: np.ndarray) -> dict[str, Any]:
-    metric = judge.competition.metric
-    cv_score, fold_scores = judge.nested_scores(nested)
-    model_scores = judge.model_scores(saved)
-    best = min(saved.names, key=lambda name: judge.error(model_scores[name]))
-    # With a fitted decision rule of its own, so that the gain is the blend's and not the rule's.
-    best_score, best_fold_scores = judge.nested_scores(saved.oof[saved.names.index(best)])
-    gains = [gain for gain in np.subtract(fold_scores, best_fold_scores) if math.isfinite(gain)]
-    usage = choice.blend.usage
-    return {
-        "cv_score": cv_score,
-        "fold_scores": fold_scores,
-        "metric": metric.name,
-        "greater_is_better": metric.greater_is_better,
-        "models": saved.names,
-        "method": str(choice.settings.family),
-        "parameters": choice.settings.parameters(),
-        "weights": dict(zip(saved.names, (usage / (usage.sum() or 1)).tolist(), strict=True)),
-        "model_scores": model_scores,
-        "best_single": best,
-        "gain": judge.error(best_score) - judge.error(cv_score),
-        "gain_error": float(np.std(gains, ddof=1) / np.sqrt(len(gains))) if len(gains) > 1 else None,
-        "left_out": saved.left_out,
-        "suspicious": judge.suspicious(saved, model_scores),
-        "tuned": [name for name, record in saved.records.items() if record and record.get("tuned")],
-        "trials": choice.trials,
-    }
-
-
-def models_table(record: dict[str, Any], saved: Predictions) -> str:
-    scores, weights = record["model_scores"], record["weights"]
-    ranked = sorted(scores, key=scores.get, reverse=record["greater_is_better"])
-    heaviest = sorted(ranked, key=weights.get, reverse=True)[:MOST_SHOWN]
+def models_table(record: SubmissionRecord, seconds: dict[str, float | None]) -> str:
+    """The models with the most weight, the best first. `seconds` is the training time of those trained here."""
+    ranked = sorted(record.models, key=record.model_scores.__getitem__, reverse=record.greater_is_better)
+    heaviest = sorted(ranked, key=record.weights.__getitem__, reverse=True)[:MAX_MODELS_SHOWN]
     rows = []
-    for name in filter(heaviest.__contains__, ranked):
-        seconds = (saved.records[name] or {}).get("seconds")
-        label = name + " (tuned on these folds)" * (name in record["tuned"])
-        rows.append(
-            [label, format_score(scores[name]), "-" if seconds is None else f"{seconds:.1f}", share(weights[name])]
-        )
-    rest = f"\nand {len(ranked) - len(rows)} more, in submission.json" * (len(ranked) > len(rows))
-    return table(["model", f"CV {record['metric']}", "seconds", "weight"], rows) + rest
+    for name in ranked:
+        if name in heaviest:
+            label = f"{name} (tuned on these folds)" if name in record.tuned else name
+            time = "-" if seconds.get(name) is None else f"{seconds[name]:.1f}"
+            rows.append([label, format_score(record.model_scores[name]), time, share(record.weights[name])])
+    text = table(["model", f"CV {record.metric}", "seconds", "weight"], rows)
+    if len(ranked) > len(rows):
+        text += f"\nand {len(ranked) - len(rows)} more, in submission.json"
+    return text
 
 
-def verdict(record: dict[str, Any]) -> str:
-    rule = record["decision"]
-    submitted = rule if rule == Unchanged().describe() else f"labels by {rule}"
-    return "\n".join(
-        [
-            *(f"Left out {name}: {reason}." for name, reason in record["left_out"].items()),
-            *(
-                f"{name} scores implausibly well. It is stacked, but check that each row was predicted out of fold."
-                for name in record["suspicious"]
-            ),
-            *(f"For lack of time the stack cut {part}." for part in record["cut"]),
-            f"Stack: {record['method']}, submitting {submitted}. Nested CV {record['metric']} "
-            f"{format_score(record['cv_score'])}{_comparison(record)}.",
-        ]
-    )
+def describe_stack(record: SubmissionRecord) -> str:
+    """What was left out, what was chosen, and how it scores."""
+    lines = [f"Left out {name}: {reason}." for name, reason in record.left_out.items()]
+    for name in record.suspicious:
+        lines.append(f"{name} scores implausibly well. It is stacked, but check that it was predicted out of fold.")
+    lines += [f"For lack of time the stack cut {part}." for part in record.cut]
+    submitted = record.decision if record.decision == NoRule().describe() else f"labels by {record.decision}"
+    score = f"Nested CV {record.metric} {format_score(record.cv_score)}"
+    lines.append(f"Stack: {record.method}, submitting {submitted}. {score}{_comparison(record)}.")
+    return "\n".join(lines)
 
 
-def _comparison(record: dict[str, Any]) -> str:
-    gain, error = record["gain"], record["gain_error"]
-    if len(record["models"]) == 1 or not (gain or error):
+def _comparison(record: SubmissionRecord) -> str:
+    if len(record.models) == 1 or not (record.gain or record.gain_error):
         return ""
-    size = format_score(abs(gain)) + ("" if error is None else f" ± {format_score(error)}")
-    against = f"a gain of {size} on" if gain >= 0 else f"{size} worse than"
-    return f", {against} the best single model, {record['best_single']}"
+    size = format_score(abs(record.gain))
+    if record.gain_error is not None:
+        size += f" ± {format_score(record.gain_error)}"
+    difference = f"a gain of {size} on" if record.gain >= 0 else f"{size} worse than"
+    return f", {difference} the best single model, {record.best_single}"

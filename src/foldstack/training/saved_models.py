@@ -11,7 +11,6 @@ from foldstack.core.files import read_record
 from foldstack.core.folder import Folder
 from foldstack.core.packing import unpack
 from foldstack.features.custom import AddFeatures
-from foldstack.stacking.fitted import FittedStack
 from foldstack.store.results import RECORD
 from foldstack.store.sources import Sources
 from foldstack.training.saving import KEPT_FUNCTION, KEPT_MODELS, versions_of
@@ -68,19 +67,6 @@ class Kept:
         if differing := ", ".join(self.other_versions.values()):
             again = f"it was trained with {differing}, so install those, or {again}"
         return InputError(f"{self.name} cannot predict ({cause}). To mend it: {again}. {_how_to_exclude([self.name])}")
-
-
-def kept_stack(folder: Folder) -> FittedStack:
-    if not folder.fitted_stack.exists():
-        raise InputError(f"There is no stack in {folder.submissions} to predict with. Make one with `foldstack run`.")
-    try:
-        stack: FittedStack = unpack(folder.fitted_stack.read_bytes())
-    except Exception as fault:
-        raise InputError(
-            f"{folder.fitted_stack} does not load ({fault!r}): it is damaged, or from other library versions. "
-            "Delete it, and `foldstack stack` makes it again."
-        ) from None
-    return stack
 
 
 def kept_models(folder: Folder, needs: dict[str, str | None]) -> list[Kept]:

@@ -17,8 +17,8 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest
 from foldstack.features.dataset import FoldSpec
-from foldstack.metrics.builtin import Metric, Submits
-from foldstack.metrics.formulas import brier
+from foldstack.metrics.base import Metric
+from foldstack.metrics.classification import brier
 from foldstack.metrics.losses import Loss, training_loss
 from foldstack.models.base import FoldSize, Model
 from foldstack.parallel.scheduler import OutOfTime, Scheduler, Task
@@ -38,7 +38,7 @@ MOST_FAILURES = 5  # before any proposal has worked
 
 def smooth_stand_in(metric: Metric, model: Model) -> Callable[..., float] | None:
     """For a metric that moves in jumps, where a search would chase the rows that happen to flip."""
-    if metric.submits is Submits.SCORES and metric.name != "medae":
+    if metric.is_smooth:
         return None
     # A tree's or k-NN's exact zeros would swamp the log loss, and the bluntest model would win.
     return brier if metric.loss is Loss.LOG and not model.iterative else partial(training_loss, metric.loss)

@@ -1,0 +1,160 @@
+"""The built-in meta-models, and those of them that average. To add one, define it here and list it at the end."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldstack.competition.competition import Competition
+from foldstack.core.serialization import stored_as
+from foldstack.stacking.booster import BoosterMetaModel
+from foldstack.stacking.inputs import QUANTILE_LEVELS, Batch, TrainingSet, best_models
+from foldstack.stacking.linear import LinearMetaModel, non_negative_minimum
+from foldstack.stacking.meta_model import MetaModel, normalised
+
+N_CLIMBING_STEPS = 30
+
+
+@stored_as("mean_blend")
+@dataclass(frozen=True)
+class MeanBlend:
+    """A weighted mean of the base models' probabilities or values.
+
+    Args:
+        weights: One per model, summing to 1.
+    """
+
+    weights: np.ndarray
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        return self.weights.astype(np.float32) @ batch.values
+
+
+@stored_as("median_blend")
+class MedianBlend(MeanBlend):
+    """For a fold with nothing to learn from: it needs no target, and one bad model cannot spoil it."""
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        return normalised(batch, np.median(batch.values, axis=1))
+
+
+@stored_as("rank_mean_blend")
+class RankMeanBlend(MeanBlend):
+    """The mean rank is mapped back through the models' quantiles, so that it can be scored like a prediction."""
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        ranks = sum(self.weights[model] * batch.ranks(model) for model in np.flatnonzero(self.weights).tolist())
+        return normalised(batch, np.interp(ranks, QUANTILE_LEVELS, self.weights @ batch.scale.quantiles))
+
+
+class BestSingle(MetaModel):
+    name = "best single"
+
+    def fit(self, train: TrainingSet) -> MeanBlend:
+        return MeanBlend(_spread_over(train, best_models(train.folds, share=0), 1.0))
+
+    def first_trials(self) -> list[MetaModel]:
+        return []  # the search considers it anyway
+
+
+class PlainMean(MetaModel):
+    name = "plain mean"
+
+    def fit(self, train: TrainingSet) -> MeanBlend:
+        return MeanBlend(_spread_over(train, best_models(train.folds, share=1), 1.0))
+
+    def first_trials(self) -> list[MetaModel]:
+        return []
+
+
+@dataclass(frozen=True)
+class WeightedMean(MetaModel):
+    """Non-negative weights that sum to 1 and minimise the squared error, shrunk towards each other."""
+
+    name = "weighted mean"
+    keep: float = 1.0
+    shrink: float = 100.0
+
+    def fit(self, train: TrainingSet) -> MeanBlend:
+        kept = best_models(train.folds, self.keep)
+        gram = _error_gram(train, kept)
+        n_rows = sum(len(fold.weights) for fold in train.folds)
+        noise_variance = gram.diagonal().min() / n_rows + 1e-9
+        # Once normalised, this solution is also the one under the constraint that the weights sum to 1.
+        weights = non_negative_minimum(gram / noise_variance + self.shrink * np.eye(len(kept)), np.ones(len(kept)))
+        return MeanBlend(_spread_over(train, kept, weights))
+
+
+@dataclass(frozen=True)
+class HillClimbing(MetaModel):
+    name = "hill climbing"
+    keep: float = 1.0
+
+    def fit(self, train: TrainingSet) -> MeanBlend:
+        kept = best_models(train.folds, self.keep)
+        return MeanBlend(_spread_over(train, kept, hill_climb(_error_gram(train, kept))))
+
+
+@dataclass(frozen=True)
+class RankMean(MetaModel):
+    name = "rank mean"
+    keep: float = 1.0
+
+    def fit(self, train: TrainingSet) -> RankMeanBlend:
+        return RankMeanBlend(_spread_over(train, best_models(train.folds, self.keep), 1.0))
+
+    def first_trials(self) -> list[MetaModel]:
+        return [RankMean(keep=0.3)]  # its weights are equal, so weak models must stay out
+
+    def suits(self, competition: Competition) -> bool:
+        return competition.metric.is_rank_based
+
+
+def hill_climb(error_gram: np.ndarray) -> np.ndarray:
+    """Add the model that helps most, repeats allowed, and return the weights of the best mean that was seen."""
+    overlap = np.zeros(len(error_gram))  # of each model's errors with the summed errors of those picked
+    summed_error = 0.0
+    picks, mean_errors = [], []
+    for count in range(1, N_CLIMBING_STEPS + 1):
+        increases = error_gram.diagonal() + 2 * overlap
+        pick = increases.argmin()
+        summed_error += increases[pick]
+        overlap += error_gram[pick]
+        picks.append(pick)
+        mean_errors.append(summed_error / count**2)
+    best_picks = picks[: np.argmin(mean_errors) + 1]
+    return np.bincount(best_picks, minlength=len(error_gram)) / len(best_picks)
+
+
+def _error_gram(train: TrainingSet, models: np.ndarray) -> np.ndarray:
+    return np.sum([fold.error_gram for fold in train.folds], axis=0)[models][:, models]
+
+
+def _spread_over(train: TrainingSet, models: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
+    """A weight for every model, summing to 1, from those of some."""
+    all_weights = np.zeros(train.folds[0].values.shape[1])
+    all_weights[models] = weights
+    return all_weights / all_weights.sum()
+
+
+# Their first trials run in this order, and the very first is the one that the others must beat.
+BUILT_IN: tuple[MetaModel, ...] = (
+    BestSingle(),
+    PlainMean(),
+    LinearMetaModel(),
+    WeightedMean(),
+    HillClimbing(),
+    RankMean(),
+    BoosterMetaModel(),
+)
+
+
+class Family:
+    """The names of the built-in meta-models, for the "family" of the stack's space."""
+
+    BEST_SINGLE = BestSingle.name
+    MEAN = PlainMean.name
+    LINEAR = LinearMetaModel.name
+    WEIGHTED_MEAN = WeightedMean.name
+    HILL_CLIMBING = HillClimbing.name
+    RANK_MEAN = RankMean.name
+    BOOSTER = BoosterMetaModel.name

@@ -1,0 +1,79 @@
+"""submission.json, and the history that keeps every submission. Standard library only."""
+
+import time
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from foldstack.core.errors import InputError
+from foldstack.core.files import bytes_digest, read_record, write_bytes, write_record
+from foldstack.core.fingerprint import Fingerprint
+from foldstack.core.folder import Folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubmissionRecord:
+    """How good a submission is and what it is made of. The fields are the keys of submission.json."""
+
+    cv_score: float  # nested
+    fold_scores: list[float]
+    metric: str
+    greater_is_better: bool
+    models: list[str]  # all that were stacked, whatever their weight
+    method: str  # the meta-model's name
+    parameters: dict[str, Any]  # its settings
+    weights: dict[str, float]  # each model's share
+    model_scores: dict[str, float]
+    best_single: str
+    gain: float  # over the best single model; positive is better under any metric
+    gain_error: float | None  # its standard error over the folds
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by name
+    suspicious: list[str] = field(default_factory=list)  # stacked although they score implausibly well
+    tuned: list[str] = field(default_factory=list)
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    decision: str  # the decision rule, in words
+    cut: list[str] = field(default_factory=list)  # what a budget left out
+    seconds: float
+    created: str
+    commit: str | None = None
+    id: str  # the digest of submission.csv
+    fingerprint: str | None = None  # the key of `inputs`, except in format 1
+    inputs: Fingerprint | None = None  # None where it is unknown, as in format 1
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "SubmissionRecord":
+        """Raises TypeError if it is not whole. Unknown keys are ignored."""
+        values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        if values.get("inputs") is not None:
+            values["inputs"] = Fingerprint(**values["inputs"])
+        return cls(**values)
+
+    @classmethod
+    def read(cls, path: Path) -> "SubmissionRecord":
+        """Raises OSError if the file is missing, and InputError if it is damaged."""
+        try:
+            return cls.from_dict(read_record(path))
+        except TypeError:
+            raise InputError(f"{path} is not a whole record. Delete it, and run `foldstack stack`.") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def save_submission(folder: Folder, content: bytes, record: SubmissionRecord) -> None:
+    """The history is written first and the record last, so that a crash loses nothing and is noticed."""
+    if folder.submission.exists():
+        _copy_to_history(folder, folder.submission.read_bytes())  # it may have been edited by hand
+    write_record(_copy_to_history(folder, content).with_suffix(".json"), record.to_dict())
+    write_bytes(folder.submission, content)
+    write_record(folder.submission_record, record.to_dict())
+
+
+def _copy_to_history(folder: Folder, content: bytes) -> Path:
+    """The path of the copy, which is made only once."""
+    submission_id = bytes_digest(content)
+    copy = next(folder.earlier_submissions.glob(f"*-{submission_id}.csv"), None)
+    if copy is None:
+        copy = folder.earlier_submissions / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{submission_id}.csv"
+        write_bytes(copy, content)
+    return copy
