@@ -14,6 +14,7 @@ from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.layout import Export
 from foldstack.kaggle.runtime import Job
 from foldstack.kaggle.submitting import current_submission
+from foldstack.stacking.fitted import load_stack
 from foldstack.store.results import RECORD
 from foldstack.training.datasets import dataset_path
 from foldstack.training.saved_models import kept_models
@@ -77,7 +78,7 @@ def _kernel_metadata(owner: str, slug: str, out: Export, job: Job) -> dict[str, 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
     files, versions = {folder.fitted_stack}, set[str]()
-    for kept in kept_models(folder(folder).needs):
+    for kept in kept_models(folder, load_stack(folder).needs):
         features = dataset_path(folder, kept.record["features_key"])
         if not features.exists():
             raise InputError(f"{features} is gone. Delete {kept.path}, and `foldstack run` trains it again.")
