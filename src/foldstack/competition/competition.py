@@ -21,6 +21,32 @@ from foldstack.metrics.target import Target, Task
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Competition:
+    """The data and the rules of a competition, as `load_competition` infers them from input/ and competition.toml.
+
+    Attributes:
+        folder: The competition's folder.
+        settings: What competition.toml says.
+        metric: What the competition scores.
+        target: The task, the names of the target columns, and the classes.
+        id_column: The name of the id in saved files.
+        id_spec: How a row gets its id from its columns.
+        train_ids: The id of each row of `train`, as text.
+        test_ids: The id of each row of `test`, as text.
+        schema: How a file's cells become the typed columns of `train` and `test`.
+        train: The features of the training rows that have a target, as floats, dates and strings.
+        test: The same columns for the test rows.
+        y: Shape (rows, targets). The class index for classification, the level for ordinal, otherwise the value.
+        weights: The sample weight of each training row, if the `weight` setting is given.
+        extra: The features of the rows in the file that the `extra` setting names.
+        extra_y: Their targets.
+        group: The column of train that the `group` setting names. Test need not have it.
+        time: The same for the `time` setting.
+        sample: The shape of a submission.
+        notes: Sentences on what was left out, which `describe` prints.
+        key: A digest of the content. Saved results are current only while it stays the same.
+        stamp: Changes whenever a file or a setting may have.
+    """
+
     folder: Folder
     settings: Settings
     metric: Metric
@@ -36,44 +62,53 @@ class Competition:
     weights: np.ndarray | None
     extra: pd.DataFrame | None
     extra_y: np.ndarray | None
-    group: pd.Series | None  # the columns that the settings name for the folds; test need not have them
+    group: pd.Series | None
     time: pd.Series | None
     sample: SampleSubmission
-    notes: tuple[str, ...]  # on what was left out
-    key: str  # changes with the content, and decides whether saved results are current
-    stamp: str  # changes whenever a file or a setting may have
+    notes: tuple[str, ...]
+    key: str
+    stamp: str
 
-    def id_spec_in(self, sheet: RawTable) -> IdSpec | None:
-        """How a file of folds or predictions names its rows, or None when it does not."""
-        if name := sheet.find(self.id_column) or sheet.find("id"):
+    def id_spec_in(self, table: RawTable) -> IdSpec | None:
+        """How a file of folds or predictions identifies its rows, or None when it does not."""
+        if name := table.find(self.id_column) or table.find("id"):
             return IdSpec((name,))
-        return self.id_spec if set(self.id_spec.columns) <= set(sheet.columns) else None
+        return self.id_spec if self.id_spec.applies_to(table) else None
 
     def describe(self) -> str:
-        extra = "" if self.extra is None else f", {len(self.extra):,} extra"
-        columns = "1 column" if self.train.shape[1] == 1 else f"{self.train.shape[1]} columns"
-        made = self.id_spec.describe()
-        chosen = "" if self.settings.metric else " (from the files; --metric changes it)"
-        weighted = "" if self.weights is None else f", weighted by {self.settings.weight!r}"
-        return "\n".join(
-            [
-                f"Data: {len(self.train):,} train rows, {len(self.test):,} test{extra}; {columns}; "
-                f"id {self.id_column!r}{'' if made == self.id_column else f' ({made})'}.",
-                f"Target: {listed(self.target.names)}, {self.target.task}{self._classes()}.",
-                f"Metric: {self.metric.name}{chosen}{weighted}. Submission: {self._answer()}.",
-                *([" ".join(self.notes)] if self.notes else []),
-            ]
-        )
+        """What was inferred, in a few lines."""
+        lines = [
+            f"Data: {self._describe_size()}; id {self._describe_id()}.",
+            f"Target: {listed(self.target.names)}, {self.target.task}{self._describe_classes()}.",
+            f"Metric: {self._describe_metric()}. Submission: {self._describe_submission()}.",
+        ]
+        if self.notes:
+            lines.append(" ".join(self.notes))
+        return "\n".join(lines)
 
     __repr__ = describe
 
-    def _classes(self) -> str:
+    def _describe_size(self) -> str:
+        extra = "" if self.extra is None else f", {len(self.extra):,} extra"
+        columns = "1 column" if self.train.shape[1] == 1 else f"{self.train.shape[1]} columns"
+        return f"{len(self.train):,} train rows, {len(self.test):,} test{extra}; {columns}"
+
+    def _describe_id(self) -> str:
+        origin = self.id_spec.describe()
+        return repr(self.id_column) if origin == self.id_column else f"{self.id_column!r} ({origin})"
+
+    def _describe_classes(self) -> str:
         classes = self.target.classes
         if self.target.task in (Task.BINARY, Task.MULTILABEL):
             return f", positive class {classes[1]!r}"
         return f", {len(classes)} classes ({listed(classes, 4)})" if classes else ""
 
-    def _answer(self) -> str:
+    def _describe_metric(self) -> str:
+        origin = "" if self.settings.metric else " (from the files; --metric changes it)"
+        weighted = "" if self.weights is None else f", weighted by {self.settings.weight!r}"
+        return f"{self.metric.name}{origin}{weighted}"
+
+    def _describe_submission(self) -> str:
         if self.sample.per_class:
             return "a column per class"
         if self.metric.submits == Submits.TOP_K:
@@ -83,16 +118,17 @@ class Competition:
         return "probabilities" if self.target.is_classification else "values"
 
 
-def values_digest(part: pd.DataFrame | pd.Series | np.ndarray | None) -> object:
-    """A digest of the values, so that saving the same data in another form keeps every result."""
-    if part is None:
+def values_digest(values: pd.DataFrame | pd.Series | np.ndarray | None) -> object:
+    """A digest of values in memory, so that saving the same data in another form keeps every result."""
+    if values is None:
         return None
-    if isinstance(part, pd.DataFrame):
-        return [(name, values_digest(part[name])) for name in part.columns]
-    if isinstance(part.dtype, np.dtype):
-        return hashlib.sha256(np.ascontiguousarray(part).view(np.uint8).data).hexdigest()
-    cells = pa.table({"cells": part})["cells"].cast(pa.large_string()).fill_null("").combine_chunks()
-    lengths = np.asarray(pc.binary_length(cells))
-    start = int(np.frombuffer(cells.buffers()[1], np.int64)[cells.offset])
-    letters = (cells.buffers()[2] or b"")[start : start + int(lengths.sum())]
-    return values_digest(lengths), hashlib.sha256(letters).hexdigest()
+    if isinstance(values, pd.DataFrame):
+        return [(name, values_digest(values[name])) for name in values.columns]
+    if isinstance(values.dtype, np.dtype):
+        return hashlib.sha256(np.ascontiguousarray(values).view(np.uint8).data).hexdigest()
+    strings = pa.table({"cells": values})["cells"].cast(pa.large_string()).fill_null("").combine_chunks()
+    _, offsets, data = strings.buffers()
+    lengths = np.asarray(pc.binary_length(strings))
+    start = int(np.frombuffer(offsets, np.int64)[strings.offset])
+    characters = (data or b"")[start : start + int(lengths.sum())]
+    return values_digest(lengths), hashlib.sha256(characters).hexdigest()

@@ -15,9 +15,9 @@ def demo_folder(folder: Folder) -> Folder:
     """The demo's own folder under this one. It runs this one's scripts, and changes nothing else."""
     demo = folder.demo
     with locked(demo.root / ".lock"):
-        _keep(demo.root / ".gitignore", "*\n")
+        _write_if_missing(demo.root / ".gitignore", "*\n")
         for name, table in _tables().items():
-            _keep(demo.input / f"{name}.csv", table.to_csv(index=False))
+            _write_if_missing(demo.input / f"{name}.csv", table.to_csv(index=False))
         if not demo.settings.exists():
             write_bytes(demo.settings, b'metric = "auc"\n')
         if folder.src.is_dir() and not demo.src.is_symlink() and not demo.src.exists():
@@ -25,7 +25,7 @@ def demo_folder(folder: Folder) -> Folder:
     return demo
 
 
-def _keep(path: Path, text: str) -> None:
+def _write_if_missing(path: Path, text: str) -> None:
     if not path.exists():
         write_bytes(path, text.encode())
 

@@ -1,6 +1,5 @@
 """From the input files and the settings to a Competition. Every check on the input happens here, before training."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,16 @@ import pandas as pd
 
 from foldstack.competition.column_roles import assign_roles
 from foldstack.competition.competition import Competition, values_digest
-from foldstack.competition.sample import shape_of
+from foldstack.competition.sample import submission_shape
 from foldstack.competition.settings import Settings
-from foldstack.competition.targets import check_varies, encode_target, is_labelled, obvious_metric, settle_target
-from foldstack.competition.training_rows import read_extra, row_weights
+from foldstack.competition.targets import (
+    check_not_constant,
+    encode_target,
+    infer_metric_name,
+    infer_target,
+    is_labelled,
+)
+from foldstack.competition.training_rows import read_extra_rows, sample_weights
 from foldstack.core.errors import listed
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
@@ -28,44 +33,45 @@ def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competi
     test = RawTable.read(inputs.test).match_columns(train.columns)
     sample = RawTable.read(inputs.sample) if inputs.sample else None
     roles = assign_roles(train, test, sample, settings)
-    identity = roles.identity
+    ids = roles.ids
 
-    metric = metric or built_in(obvious_metric(train, roles.targets, sample, roles.answers))
-    target = settle_target(train, roles.targets, metric, roles.answers)
+    metric = metric or built_in(infer_metric_name(train, roles.targets, sample, roles.prediction_columns))
+    target = infer_target(train, roles.targets, metric, roles.prediction_columns)
     y = encode_target(train, target, metric)
-    kept = is_labelled(y)
-    check_varies(train, target, y[kept])
-    shape = shape_of(sample, roles.answers, identity, target, metric)
+    labelled = is_labelled(y)
+    y = y[labelled]
+    check_not_constant(train, target, y)
+    shape = submission_shape(sample, roles.prediction_columns, ids, target, metric)
 
     files = [(train.name, train.frame), (test.name, test.frame)]
     schema, (features, test_features) = infer_and_convert(files, roles.features)
     extra, extra_y = None, None
     if settings.extra:
-        extra, extra_y = read_extra(find_source(folder, settings.extra), schema, target, metric)
-
-    def split_column(name: str | None, key: str) -> pd.Series | None:
-        if name is None:
-            return None
-        column = train.require(name, key)
-        return _rows(features[column] if column in features else train.values(column), kept)
-
-    weights = row_weights(folder, settings.weight, train, features, kept) if settings.weight else None
-    group, time = split_column(settings.group, "group"), split_column(settings.time, "time")
-    features, train_ids, y = _rows(features, kept), _rows(identity.train_ids, kept), y[kept]
+        extra, extra_y = read_extra_rows(find_source(folder, settings.extra), schema, target, metric)
+    weights = sample_weights(folder, settings.weight, train, features, labelled) if settings.weight else None
+    group = _fold_column(train, features, labelled, settings.group, "group")
+    time = _fold_column(train, features, labelled, settings.time, "time")
+    features, train_ids = _select_rows(features, labelled), _select_rows(ids.train, labelled)
     metric.check(target, y, weights)
-    content = [
-        values_digest(part)
-        for part in (features, test_features, train_ids, identity.test_ids, y, weights, extra, extra_y)
-    ]
+
+    # Saved results are matched by this key, so the same input must give the same key in every release.
+    content = (features, test_features, train_ids, ids.test, y, weights, extra, extra_y)
+    key = digest(
+        [values_digest(part) for part in content],
+        ids.column,
+        [target.names, target.task, target.classes],
+        [metric.loss, metric.transform.name],
+        settings.extra_weight if settings.extra else None,
+    )
     return Competition(
         folder=folder,
         settings=settings,
         metric=metric,
         target=target,
-        id_column=identity.column,
-        id_spec=identity.id_spec,
-        train_ids=pd.Index(train_ids, name=identity.column),
-        test_ids=pd.Index(identity.test_ids, name=identity.column),
+        id_column=ids.column,
+        id_spec=ids.spec,
+        train_ids=pd.Index(train_ids, name=ids.column),
+        test_ids=pd.Index(ids.test, name=ids.column),
         schema=schema,
         train=features,
         test=test_features,
@@ -76,26 +82,32 @@ def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competi
         group=group,
         time=time,
         sample=shape,
+        notes=_notes(roles.train_only, n_unlabelled=len(train) - len(y), n_not_asked=len(test) - len(shape.rows)),
+        key=key,
         stamp=stamp,
-        notes=tuple(_notes(roles.unused, int((~kept).sum()), len(test) - len(shape.rows))),
-        key=digest(
-            content,
-            identity.column,
-            [target.names, target.task, target.classes],
-            [metric.loss, metric.transform.name],
-            settings.extra and settings.extra_weight,
-        ),
     )
 
 
-def _rows(table: Any, kept: np.ndarray) -> Any:
-    return table if kept.all() else table[kept].reset_index(drop=True)
+def _fold_column(
+    train: RawTable, features: pd.DataFrame, labelled: np.ndarray, name: str | None, key: str
+) -> pd.Series | None:
+    """The column that the `group` or `time` setting names, typed, whether or not it is a feature."""
+    if name is None:
+        return None
+    column = train.require(name, key)
+    return _select_rows(features[column] if column in features else train.values(column), labelled)
 
 
-def _notes(unused: list[str], unlabelled: int, unasked: int) -> Iterator[str]:
-    if unused:
-        yield f"Only in train, so never a feature: {listed(unused)}."
-    if unlabelled:
-        yield f"Left out {unlabelled:,} train rows without a target."
-    if unasked:
-        yield f"The sample does not ask for {unasked:,} of the test rows."
+def _select_rows(table: Any, mask: np.ndarray) -> Any:
+    return table if mask.all() else table[mask].reset_index(drop=True)
+
+
+def _notes(train_only: list[str], n_unlabelled: int, n_not_asked: int) -> tuple[str, ...]:
+    notes = []
+    if train_only:
+        notes.append(f"Only in train, so never a feature: {listed(train_only)}.")
+    if n_unlabelled:
+        notes.append(f"Left out {n_unlabelled:,} train rows without a target.")
+    if n_not_asked:
+        notes.append(f"The sample does not ask for {n_not_asked:,} of the test rows.")
+    return tuple(notes)

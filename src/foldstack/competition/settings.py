@@ -1,6 +1,7 @@
 """competition.toml: the one home of what defines the competition. Imports the standard library only."""
 
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -15,6 +16,26 @@ MAX_SEED = 2**31 - 1  # the boosters take a signed 32-bit seed
 
 @dataclass(frozen=True)
 class Settings:
+    """The keys of competition.toml. Where one is not given, it is inferred from the input files.
+
+    Attributes:
+        metric: A built-in metric's name, or "module:function" in src/.
+        id: The column that identifies the rows.
+        target: The columns to predict.
+        weight: Sample weights: a column of train, or "module:function" in src/.
+        group: Rows that share a value in this column stay in one fold.
+        time: Each fold trains only on rows that come earlier in this column.
+        folds: The number of folds, or a file of ids and folds.
+        seed: For the folds and the models.
+        train: The training file in input/.
+        test: The test file in input/.
+        sample: The sample submission in input/.
+        exclude: Models to leave out of the stack.
+        trust: External predictions to stack although they score implausibly well.
+        extra: A file of more labelled rows, which join the training folds and are never scored.
+        extra_weight: The weight of an extra row, where a training row counts 1.
+    """
+
     metric: str | None = None
     id: str | None = None
     target: tuple[str, ...] = ()
@@ -37,72 +58,107 @@ KEYS = tuple(field.name for field in fields(Settings))
 
 def read_settings(folder: Folder, options: dict[str, Any] | None = None) -> Settings:
     """As in the file, or as they would be with these options."""
-    values = _stored(folder) | _given(options or {})
+    values = _file_values(folder) | _option_values(options or {})
     return Settings(**{key: value for key, value in values.items() if value is not None})
 
 
 def update_settings(folder: Folder, options: dict[str, Any]) -> None:
     """Write the options that differ from the file. Call it once they are known to fit the data."""
-    stored, given = _stored(folder), _given(options)
+    stored, given = _file_values(folder), _option_values(options)
     changed = {key: value for key, value in given.items() if value != stored.get(key)}
     if changed:
         import tomlkit  # keeps the competitor's comments
 
-        document = tomlkit.parse(_text(folder))
+        document = tomlkit.parse(_file_text(folder))
         for key, value in changed.items():
             if value is None:
                 del document[key]
                 say(f"Removed {key} from {folder.settings.name}.")
             else:
-                document[key] = written = tomlkit.item(list(value) if isinstance(value, tuple) else value)
+                written = tomlkit.item(list(value) if isinstance(value, tuple) else value)
+                document[key] = written
                 say(f"Saved {key} = {written.as_string()} in {folder.settings.name}.")
         write_bytes(folder.settings, document.as_string().encode())
 
 
-def _text(folder: Folder) -> str:
+def _file_text(folder: Folder) -> str:
     return folder.settings.read_text(encoding="utf-8-sig") if folder.settings.is_file() else ""
 
 
-def _stored(folder: Folder) -> dict[str, Any]:
+def _file_values(folder: Folder) -> dict[str, Any]:
     try:
-        stored = tomllib.loads(_text(folder))
-    except ValueError as fault:
+        stored = tomllib.loads(_file_text(folder))
+    except ValueError as error:
         raise InputError(
-            f'{folder.settings.name} is not valid TOML: {fault}. Save it as UTF-8, with lines like metric = "auc".'
+            f'{folder.settings.name} is not valid TOML: {error}. Save it as UTF-8, with lines like metric = "auc".'
         ) from None
-    return {key: _checked(key, value, folder.settings.name) for key, value in stored.items()}
+    return {key: _validate(key, value, folder.settings.name) for key, value in stored.items()}
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: _checked(key, value, "The options") for key, value in options.items() if value is not None}
+def _option_values(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: _validate(key, value, "The options") for key, value in options.items() if value is not None}
 
 
-def _checked(key: str, value: Any, place: str) -> Any:
+def _validate(key: str, value: Any, place: str) -> Any:
     """The value in the type that Settings holds. An empty one becomes None, which unsets its key."""
     if key not in KEYS:
         raise InputError(f"{place}: unknown key {key!r}.{suggestion(key, KEYS)} The keys are {', '.join(KEYS)}.")
-    if key in {"folds", "seed"} and isinstance(value, str) and value.removeprefix("-").isdecimal():
-        value = int(value)
-    whole = isinstance(value, int) and not isinstance(value, bool)
-    if key in {"target", "exclude", "trust"}:
-        names = [value] if isinstance(value, str) else value
-        if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
-            return tuple(dict.fromkeys(name for name in names if name)) or None
-        wanted = "a name in quotes, or a list of names"
-    elif key == "folds":
-        if (whole and 2 <= value <= MAX_FOLDS) or (isinstance(value, str) and value):
-            return value
-        wanted = f"a count from 2 to {MAX_FOLDS}, or the name of your own fold file"
-    elif key == "seed":
-        if whole and 0 <= value <= MAX_SEED:
-            return value
-        wanted = f"a whole number from 0 to {MAX_SEED}"
-    elif key == "extra_weight":
-        if (whole or isinstance(value, float)) and 0 < value < float("inf"):
-            return float(value)
-        wanted = "a number above 0"
-    elif isinstance(value, str):
-        return value or None
-    else:
-        wanted = "a name in quotes"
-    raise InputError(f"{place}: {key} is {value!r}. Give {wanted}.")
+    try:
+        return VALIDATORS.get(key, _name)(value)
+    except ValueError as expected:
+        raise InputError(f"{place}: {key} is {value!r}. Give {expected}.") from None
+
+
+# Each validator returns the value for Settings, or raises a ValueError that says what it expects.
+
+
+def _name(value: Any) -> str | None:
+    if not isinstance(value, str):
+        raise ValueError("a name in quotes")
+    return value or None
+
+
+def _names(value: Any) -> tuple[str, ...] | None:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ValueError("a name in quotes, or a list of names")
+    return tuple(dict.fromkeys(name for name in names if name)) or None
+
+
+def _folds(value: Any) -> int | str:
+    count = _to_integer(value)
+    if count is not None and 2 <= count <= MAX_FOLDS:
+        return count
+    if count is None and isinstance(value, str) and value:
+        return value
+    raise ValueError(f"a count from 2 to {MAX_FOLDS}, or the name of your own fold file")
+
+
+def _seed(value: Any) -> int:
+    seed = _to_integer(value)
+    if seed is None or not 0 <= seed <= MAX_SEED:
+        raise ValueError(f"a whole number from 0 to {MAX_SEED}")
+    return seed
+
+
+def _positive_number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < float("inf"):
+        raise ValueError("a number above 0")
+    return float(value)
+
+
+def _to_integer(value: Any) -> int | None:
+    """The command line gives its numbers as text."""
+    if isinstance(value, str) and value.removeprefix("-").isdecimal():
+        return int(value)
+    return value if isinstance(value, int) and not isinstance(value, bool) else None
+
+
+VALIDATORS: dict[str, Callable[[Any], Any]] = {
+    "target": _names,
+    "exclude": _names,
+    "trust": _names,
+    "folds": _folds,
+    "seed": _seed,
+    "extra_weight": _positive_number,
+}

@@ -1,4 +1,4 @@
-"""Row weights, from a column of train or from the competitor's function of it."""
+"""What settings add to the training rows: sample weights, and extra rows from another file."""
 
 import numpy as np
 import pandas as pd
@@ -16,21 +16,24 @@ from foldstack.metrics.base import Metric
 from foldstack.metrics.target import Target
 
 
-def row_weights(folder: Folder, weight: str, train: RawTable, features: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
-    """The weights of the rows that are kept."""
+def sample_weights(
+    folder: Folder, weight: str, train: RawTable, features: pd.DataFrame, labelled: np.ndarray
+) -> np.ndarray:
+    """Of the labelled rows. `weight` is a column of train, or the name of the user's function of train."""
     if train.find(weight) or ":" not in weight:
         source = train.require(weight, "weight")
-        weights = train.numbers(source, "Mend the cell, or name another column with --weight.")
+        weights = train.numbers(source, "Correct the cell, or name another column with --weight.")
     else:
         others = [name for name in train.columns if name not in features.columns]
-        whole = pd.concat([features, train.typed(others)], axis=1)
-        source, weights = weight, _call_weight_function(folder, weight, whole[train.columns])
-    if (wrong := kept & ~(np.isfinite(weights) & (weights >= 0))).any():
-        row = int(wrong.argmax())
+        typed = pd.concat([features, train.typed(others)], axis=1)
+        source, weights = weight, _call_weight_function(folder, weight, typed[train.columns])
+    is_invalid = labelled & ~(np.isfinite(weights) & (weights >= 0))
+    if is_invalid.any():
+        row = int(is_invalid.argmax())
         raise InputError(f"{train.place(row, source)}: the weight is {weights[row]:g}. Make it a number, 0 or more.")
-    if not weights[kept].any():
+    if not weights[labelled].any():
         raise InputError(f"{train.name}, column {source!r}: every weight is 0. Name another column with --weight.")
-    return weights[kept]
+    return weights[labelled]
 
 
 def _call_weight_function(folder: Folder, weight: str, train: pd.DataFrame) -> np.ndarray:
@@ -42,21 +45,21 @@ def _call_weight_function(folder: Folder, weight: str, train: pd.DataFrame) -> n
     return weights
 
 
-def read_extra(source: Source, schema: Schema, target: Target, metric: Metric) -> tuple[pd.DataFrame, np.ndarray]:
+def read_extra_rows(source: Source, schema: Schema, target: Target, metric: Metric) -> tuple[pd.DataFrame, np.ndarray]:
     """The features and `y` of its rows that have a target. A feature that it lacks is missing."""
-    sheet = RawTable.read(source).match_columns([*schema.types, *target.names])
-    place = f"{sheet.name}, the extra data,"
+    table = RawTable.read(source).match_columns([*schema.types, *target.names])
+    place = f"{table.name}, the extra data,"
     for name in target.names:
-        if name not in sheet.columns:
-            hint = suggestion(name, sheet.columns)
+        if name not in table.columns:
+            hint = suggestion(name, table.columns)
             raise InputError(f"{place} has no column {name!r}.{hint} Name its target as the training file does.")
-    lacking = [name for name in schema.types if name not in sheet.frame.columns]
-    if len(lacking) == len(schema.types):
-        raise InputError(f"{place} has none of the features {listed(lacking)}. Rename its columns.")
-    y = encode_target(sheet, target, metric)
-    kept = is_labelled(y)
-    if not kept.any():
+    missing = [name for name in schema.types if name not in table.frame.columns]
+    if len(missing) == len(schema.types):
+        raise InputError(f"{place} has none of the features {listed(missing)}. Rename its columns.")
+    y = encode_target(table, target, metric)
+    labelled = is_labelled(y)
+    if not labelled.any():
         raise InputError(f"{place} has no row with a target. Remove extra from competition.toml.")
-    cells = sheet.frame.assign(**dict.fromkeys(lacking, pd.Series("", sheet.frame.index, TEXT)))
+    cells = table.frame.assign(**dict.fromkeys(missing, pd.Series("", table.frame.index, TEXT)))
     # Renumbered only afterwards, so that a refusal names the row as it is in the file.
-    return schema.convert(cells[kept], sheet.name).reset_index(drop=True), y[kept]
+    return schema.convert(cells[labelled], table.name).reset_index(drop=True), y[labelled]

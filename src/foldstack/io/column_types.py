@@ -1,4 +1,4 @@
-"""What one column holds, judged from its cells in every file."""
+"""Whether a column holds numbers, dates or strings, judged from its cells in every file."""
 
 from enum import StrEnum
 
@@ -8,13 +8,16 @@ import pyarrow as pa
 
 from foldstack.core.errors import InputError, cell_place
 from foldstack.core.serialization import stored_as
-from foldstack.io.dates import from_timestamps, may_be_date, parse_dates
-from foldstack.io.numbers import EXACT_INTEGERS, is_code, is_whole, may_be_number, parse_numbers
-from foldstack.io.parsed import FIRST_CELLS, LONG_COLUMN, MISSING_WORDS, Parsed
-from foldstack.io.text import to_arrow, trimmed_text
+from foldstack.io.conventions import FIRST_CELLS, LONG_COLUMN, MISSING_WORDS, Context, Parsed, choose_convention
+from foldstack.io.dates import NAT, OUT_OF_RANGE, from_timestamps, may_be_date, parse_dates
+from foldstack.io.numbers import all_integers, are_codes, may_be_number, parse_numbers
+from foldstack.io.text import MAX_EXACT_INTEGER, to_arrow, trimmed_text
 
-GLANCE = 16
-MOST_SLIPS = 5
+QUICK_LOOK_CELLS = 16
+# A few invalid cells among many different values are typos, and are refused. More make a column of codes.
+MAX_TYPOS = 5
+MAX_TYPO_SHARE = 0.1
+MAX_TYPO_SHARE_OF_MEASUREMENTS = 0.005  # decimals and dates are never codes, so they may have more than MAX_TYPOS
 MANY_VALUES = 10
 
 
@@ -25,14 +28,17 @@ class ColumnType(StrEnum):
     STRING = "string"
 
 
-EXAMPLES = {ColumnType.NUMBER: "1234.5", ColumnType.DATE: "2024-01-31"}
+NUMBER, DATE, STRING = ColumnType.NUMBER, ColumnType.DATE, ColumnType.STRING
+EXAMPLES = {NUMBER: "1234.5", DATE: "2024-01-31"}
 
 
-class Column:
-    """One file's part of a column."""
+class RawColumn:
+    """A column's cells in one file."""
 
     def __init__(self, file: str, cells: pd.Series) -> None:
-        self.file, self.cells, self.values = file, cells, to_arrow(cells)
+        self.file = file
+        self.cells = cells
+        self.values = to_arrow(cells)
         self._is_trimmed = False
 
     def text(self) -> pa.ChunkedArray:
@@ -43,105 +49,137 @@ class Column:
         self._is_trimmed = text.equals(self.values)
         return self.values if self._is_trimmed else text
 
-    def parse(self, kind: ColumnType) -> Parsed:
+    def parse(self, column_type: ColumnType) -> Parsed:
         stored = self.values.type
-        if kind is ColumnType.DATE:
-            dated = pa.types.is_timestamp(stored) or pa.types.is_date(stored)
-            return from_timestamps(self.values) if dated else parse_dates(self.text())
+        if column_type is DATE:
+            if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+                return from_timestamps(self.values)
+            return parse_dates(self.text())
         if pa.types.is_floating(stored) or pa.types.is_integer(stored) or pa.types.is_boolean(stored):
             numbers = self.values.cast(pa.float64(), safe=False)
-            return Parsed(numbers.to_numpy(), len(numbers) - numbers.null_count)
+            return Parsed(numbers.to_numpy(), n_valid=len(numbers) - numbers.null_count)
         return parse_numbers(self.text())
 
-    def parse_strictly(self, kind: ColumnType, reason: str = "") -> Parsed:
-        parsed = self.parse(kind)
-        if len(parsed.junk):
-            raise self.not_a(kind, parsed, reason)
+    def parse_strictly(self, column_type: ColumnType, reason: str = "") -> Parsed:
+        parsed = self.parse(column_type)
+        if parsed.n_invalid:
+            raise self.invalid_cell_error(column_type, parsed, reason)
         return parsed
 
-    def could_be(self, kind: ColumnType) -> bool:
-        """A cheap look at the first cells, which spares most text a full parse."""
-        may_be = may_be_number if kind is ColumnType.NUMBER else may_be_date
-        cells = (cell.lower() for cell in trimmed_text(self.values[:GLANCE]).to_pylist())
-        if sum(cell not in MISSING_WORDS and not may_be(cell) for cell in cells) > MOST_SLIPS:
+    def final_values(self, parsed: Parsed, context: Context) -> np.ndarray:
+        """Under the convention that the evidence supports. Infinities and dates out of range become missing."""
+        values = parsed.values
+        if parsed.readings:
+            convention = choose_convention(parsed, context)
+            if convention is None:
+                raise self._ambiguity_error(parsed)
+            values = parsed.readings[convention]
+        if values.dtype.kind == "M":
+            return np.where(values == OUT_OF_RANGE, NAT, values)
+        if np.isinf(values).any():
+            return np.where(np.isinf(values), np.nan, values)
+        return np.require(values, requirements="W")  # Arrow's memory is read-only, and the user may edit the table
+
+    def may_be(self, column_type: ColumnType) -> bool:
+        """A look at the first cells, which spares most strings a full parse."""
+        may_be_valid = may_be_number if column_type is NUMBER else may_be_date
+        cells = [cell.lower() for cell in trimmed_text(self.values[:QUICK_LOOK_CELLS]).to_pylist()]
+        if sum(cell not in MISSING_WORDS and not may_be_valid(cell) for cell in cells) > MAX_TYPOS:
             return False
         if len(self.cells) <= LONG_COLUMN:
             return True
-        return len(Column(self.file, self.cells.iloc[:FIRST_CELLS]).parse(kind).junk) <= MOST_SLIPS
+        return RawColumn(self.file, self.cells.iloc[:FIRST_CELLS]).parse(column_type).n_invalid <= MAX_TYPOS
 
-    def holds_codes(self, parsed: Parsed) -> bool:
-        stored = self.values.type
-        if pa.types.is_floating(stored) or (
-            pa.types.is_integer(stored) and (abs(parsed.values) < EXACT_INTEGERS).all()
-        ):
+    def holds_codes(self, numbers: Parsed) -> bool:
+        if pa.types.is_floating(self.values.type):
             return False
-        return is_whole(parsed.values) and is_code(self.text(), parsed.values)
+        if pa.types.is_integer(self.values.type) and (abs(numbers.values) < MAX_EXACT_INTEGER).all():
+            return False
+        return all_integers(numbers.values) and are_codes(self.text(), numbers.values)
 
-    def place(self, row: int) -> str:
+    def is_empty(self) -> bool:
+        return self.text().unique().to_pylist() in ([""], [])
+
+    def invalid_cell_error(self, column_type: ColumnType, parsed: Parsed, reason: str) -> InputError:
+        count = f" ({parsed.n_invalid:,} such cells)" if parsed.n_invalid > 1 else ""
+        return InputError(
+            f"{self._quote(int(parsed.invalid_rows[0]))} is not a {column_type}{count}{reason}. "
+            f"Write it like {EXAMPLES[column_type]}, or leave the cell empty."
+        )
+
+    def _ambiguity_error(self, parsed: Parsed) -> InputError:
+        row = parsed.first_ambiguous_row
+        first, second = (values[row] for values in parsed.readings.values())
+        fix = "numbers without thousands separators, like 1234.5"
+        if parsed.values.dtype.kind == "M":
+            first, second = first.astype("datetime64[D]"), second.astype("datetime64[D]")
+            fix = "dates as year-month-day (2024-01-31)"
+        return InputError(
+            f"{self._quote(row)} could be {first} or {second}, and the other values do not settle it. "
+            f"Write the column's {fix}."
+        )
+
+    def _quote(self, row: int) -> str:
         cell = trimmed_text(self.values[row : row + 1])[0].as_py()
         return f"{cell_place(self.file, self.cells.index[row], str(self.cells.name))}: {cell[:40]!r}"
 
-    def not_a(self, kind: ColumnType, parsed: Parsed, reason: str) -> InputError:
-        more = f" ({len(parsed.junk):,} such cells)" if len(parsed.junk) > 1 else ""
-        return InputError(
-            f"{self.place(int(parsed.junk[0]))} is not a {kind}{more}{reason}. "
-            f"Write it like {EXAMPLES[kind]}, or leave the cell empty."
-        )
+
+def infer_type(columns: list[RawColumn]) -> tuple[ColumnType, list[Parsed]]:
+    """The type of one column in all files, train first, with its parsed cells unless they are strings."""
+    for column_type in (NUMBER, DATE):
+        if not columns[0].may_be(column_type):
+            continue
+        parsed = [column.parse(column_type) for column in columns]
+        if column_type is NUMBER and any(map(RawColumn.holds_codes, columns, parsed)):
+            break
+        if _has_type(column_type, columns, parsed):
+            return column_type, parsed
+    _check_no_later_file_has_numbers(columns)
+    return STRING, []
 
 
-def shared_kind(parts: list[Column]) -> tuple[ColumnType, list[Parsed]]:
-    """The kind that all files share, with their parsed cells unless it is text. The first file leads."""
-    for kind in (ColumnType.NUMBER, ColumnType.DATE):
-        if parts[0].could_be(kind):
-            parsed = [part.parse(kind) for part in parts]
-            if kind is ColumnType.NUMBER and any(map(Column.holds_codes, parts, parsed)):
-                break
-            if _fits(kind, parts, parsed):
-                return kind, parsed
-    _refuse_if_only_later_files_are_numbers(parts)
-    return ColumnType.STRING, []
-
-
-def _fits(kind: ColumnType, parts: list[Column], parsed: list[Parsed]) -> bool:
-    # A file that leaves the column blank says nothing about it.
-    telling = [(part, one) for part, one in zip(parts, parsed, strict=True) if one.filled or len(one.junk)]
-    if not telling:
-        return all(part.text().unique().to_pylist() in ([""], []) for part in parts)
-    leader, lead = telling[0]
-    if len(lead.junk):
-        if _are_slips(kind, lead):
-            raise leader.not_a(kind, lead, ", though the rest of the column is")
+def _has_type(column_type: ColumnType, columns: list[RawColumn], parsed: list[Parsed]) -> bool:
+    """The first file that fills the column decides, and the later ones must agree."""
+    filled = [
+        (column, cells) for column, cells in zip(columns, parsed, strict=True) if cells.n_valid or cells.n_invalid
+    ]
+    if not filled:
+        return all(column.is_empty() for column in columns)
+    first, first_cells = filled[0]
+    if first_cells.n_invalid:
+        if _are_typos(column_type, first_cells):
+            raise first.invalid_cell_error(column_type, first_cells, ", though the rest of the column is")
         return False
-    for part, one in telling[1:]:
-        if kind is ColumnType.NUMBER and not one.filled and not len(part.parse(ColumnType.DATE).junk):
+    for column, cells in filled[1:]:
+        if column_type is NUMBER and not cells.n_valid and not column.parse(DATE).n_invalid:
             # A spreadsheet that lost the date format has written its day counts.
-            raise leader.not_a(
-                ColumnType.DATE, leader.parse(ColumnType.DATE), f", though the column holds dates in {part.file}"
-            )
-        if len(one.junk):
-            raise part.not_a(kind, one, f", though the column holds {kind}s in {leader.file}")
+            raise first.invalid_cell_error(DATE, first.parse(DATE), f", though the column holds dates in {column.file}")
+        if cells.n_invalid:
+            reason = f", though the column holds {column_type}s in {first.file}"
+            raise column.invalid_cell_error(column_type, cells, reason)
     return True
 
 
-def _refuse_if_only_later_files_are_numbers(parts: list[Column]) -> None:
+def _check_no_later_file_has_numbers(columns: list[RawColumn]) -> None:
     """'12 kg' in train and 12 in test share no value, so a model would learn nothing that it could use."""
-    for part in parts[1:]:
-        if (
-            part.could_be(ColumnType.NUMBER)
-            and not len((later := part.parse(ColumnType.NUMBER)).junk)
-            and _is_varied(later)
-        ):
-            first = parts[0].parse(ColumnType.NUMBER)
-            if len(first.junk) > first.filled:
-                raise parts[0].not_a(ColumnType.NUMBER, first, f", though the column holds numbers in {part.file}")
+    first, *later = columns
+    for column in later:
+        if not column.may_be(NUMBER):
+            continue
+        numbers = column.parse(NUMBER)
+        if numbers.n_invalid or not _has_many_values(numbers):
+            continue
+        in_first = first.parse(NUMBER)
+        if in_first.n_invalid > in_first.n_valid:
+            raise first.invalid_cell_error(NUMBER, in_first, f", though the column holds numbers in {column.file}")
 
 
-def _are_slips(kind: ColumnType, parsed: Parsed) -> bool:
-    """A few odd cells among many different values. More of them make a column of codes, such as tickets."""
-    measured = kind is ColumnType.DATE or not is_whole(parsed.values)
-    most = max(MOST_SLIPS, parsed.filled / 200 if measured else 0)
-    return len(parsed.junk) <= min(most, parsed.filled / 10) and _is_varied(parsed)
+def _are_typos(column_type: ColumnType, parsed: Parsed) -> bool:
+    limit: float = MAX_TYPOS
+    if column_type is DATE or not all_integers(parsed.values):
+        limit = max(limit, MAX_TYPO_SHARE_OF_MEASUREMENTS * parsed.n_valid)
+    return parsed.n_invalid <= min(limit, MAX_TYPO_SHARE * parsed.n_valid) and _has_many_values(parsed)
 
 
-def _is_varied(parsed: Parsed) -> bool:
+def _has_many_values(parsed: Parsed) -> bool:
     return len(pd.unique(parsed.values[~np.isnan(parsed.values)])) > MANY_VALUES

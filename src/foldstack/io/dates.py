@@ -1,6 +1,7 @@
 """Dates and times as they are written. Those with an offset become UTC.
 
-The parser in pandas guesses the day's place cell by cell. Here each cell is read both ways, and the column decides.
+Arrow parses ISO dates. For the others, pandas either takes one format for a whole column or guesses the day's place
+cell by cell. Here each cell is read both ways, and the column decides.
 """
 
 import re
@@ -9,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.io.parsed import FIRST_CELLS, Convention, Parsed, parse_distinct
-from foldstack.io.text import blank_to_null, rewritten
+from foldstack.io.conventions import FIRST_CELLS, Convention, Parsed, Readings, parse_both_ways
+from foldstack.io.text import blank_to_null, replace_all
 
 MONTHS = "january february march april may june july august september october november december"
 MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS.split(), 1) for length in (3, 4, 9)}
-# Each brings lower-case text closer to three parts with one mark between them.
-REWRITES = (
+# Each brings a lower-case date closer to three fields with one separator between them.
+SIMPLIFICATIONS = (
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +", ""),
     (r"(\d)(st|nd|rd|th)\b( of)?", r"\1"),
     (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]", r"\1-\2-\3"),
@@ -23,88 +24,117 @@ REWRITES = (
     (r"^(\d{4})[-/](0[1-9]|1[0-2])$", r"\1-\2-01"),
     (r"^([a-z]{3,9})[- ](\d{4})$", r"1-\1-\2"),
 )
-PARTS = (
-    r"^(?P<a>\d{4}|\d\d?|[a-z]{3,9})(?P<mark>[-/ ]|\. ?)(?P<b>\d\d?|[a-z]{3,9})(?:[-/ ]|[.,] ?)(?P<c>\d{4}|\d\d?)\.?"
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
+DATE = (
+    r"(?P<first>\d{4}|\d\d?|[a-z]{3,9})(?P<separator>[-/ ]|\. ?)"
+    r"(?P<middle>\d\d?|[a-z]{3,9})(?:[-/ ]|[.,] ?)(?P<last>\d{4}|\d\d?)\.?"
 )
-# What datetime64[ns] holds. Dates beyond it, such as 9999-12-31, stand for "none" and become missing.
+TIME = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)? ?(?P<am_pm>[ap]m)?"
+ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
+DATE_AND_TIME = rf"^{DATE}(?:(?:t|,? +){TIME} ?{ZONE})?$"
+
+CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
+# What datetime64[ns] holds. Dates beyond it, such as 9999-12-31, stand for "none": they are valid, but become missing.
 FIRST_YEAR, LAST_YEAR = 1678, 2261
 OUT_OF_RANGE = np.datetime64("1677-12-31", "ns")
-NO_DATE = np.datetime64("NaT", "ns")
+NAT = np.datetime64("NaT", "ns")
 
 
 def may_be_date(cell: str) -> bool:
+    """A quick test of a lower-case cell."""
     return re.match(r"(\d{1,4}[-/. a-z年년]|[a-z]{3,9}[-/., ]).*\d", cell) is not None
 
 
 def parse_dates(text: pa.ChunkedArray) -> Parsed:
     try:
-        blank_to_null(text[:FIRST_CELLS]).cast(pa.timestamp("ns"))  # Arrow is slow to fail
-        stamps = blank_to_null(text).cast(pa.timestamp("ns"))
+        blank_to_null(text[:FIRST_CELLS]).cast(pa.timestamp("ns"))
+        timestamps = blank_to_null(text).cast(pa.timestamp("ns"))
     except pa.ArrowInvalid:
-        return parse_distinct(text, _read)
-    return Parsed(stamps.to_numpy(), len(stamps) - stamps.null_count)
+        return parse_both_ways(text, _read_dates)
+    return Parsed(timestamps.to_numpy(), n_valid=len(timestamps) - timestamps.null_count)
 
 
-def from_timestamps(stamps: pa.ChunkedArray) -> Parsed:
-    moments = stamps.to_numpy()
-    years = moments.astype("datetime64[Y]").astype(np.int64) + 1970
-    values = np.where((years >= FIRST_YEAR) & (years <= LAST_YEAR), moments.astype("datetime64[ns]"), NO_DATE)
-    return Parsed(values, len(stamps) - stamps.null_count)
+def from_timestamps(timestamps: pa.ChunkedArray) -> Parsed:
+    dates = timestamps.to_numpy()
+    values = np.where(_is_in_range(years_of(dates)), dates.astype("datetime64[ns]"), NAT)
+    return Parsed(values, n_valid=len(timestamps) - timestamps.null_count)
 
 
-def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
-    found = pc.extract_regex(rewritten(pc.utf8_lower(words), REWRITES), PARTS)
-    parts = {field.name: part.fill_null("") for field, part in zip(found.type, found.flatten(), strict=True)}
-    (a, a_named), (b, b_named), (c, _) = (_day_part(parts[name]) for name in "abc")
-    a_size, b_size, c_size = (pc.binary_length(parts[name]).to_numpy() for name in "abc")
-    dotted, spaced = _is(parts["mark"], ".") | _is(parts["mark"], ". "), _is(parts["mark"], " ")
-    named = a_named | b_named
-    year_first = (a_size == 4) & ~a_named
-    # 1.2.10 is a version and 10 11 12 is a list.
-    plausible = named | (~spaced & (~dotted | year_first | (c_size == 4) | ((a_size == 2) & (b_size == 2))))
-    plausible &= np.where(year_first, c_size <= 2, c_size >= 2) & ~(a_named & b_named)
-    year = np.where(year_first, a, np.where(c_size == 4, c, c + np.where(c < 69, 2000, 1900)))
-    clock = _time_of_day(parts)
+def years_of(dates: np.ndarray) -> np.ndarray:
+    return dates.astype("datetime64[Y]").astype(np.int64) + 1970
+
+
+def _is_in_range(years: np.ndarray) -> np.ndarray:
+    return (years >= FIRST_YEAR) & (years <= LAST_YEAR)
+
+
+class _Field:
+    """One of a date's three fields, for every cell."""
+
+    def __init__(self, text: pa.Array) -> None:
+        month_index = pc.index_in(text, pa.array(list(MONTH_NUMBERS), text.type))
+        month = pa.array(list(MONTH_NUMBERS.values())).take(month_index).fill_null(0).to_numpy()
+        self.value = month + _integers(text)
+        self.is_month_name = month > 0
+        self.length = pc.binary_length(text).to_numpy()
+
+
+def _read_dates(cells: pa.Array) -> Readings:
+    matches = pc.extract_regex(replace_all(pc.utf8_lower(cells), SIMPLIFICATIONS), DATE_AND_TIME)
+    groups = {group.name: text.fill_null("") for group, text in zip(matches.type, matches.flatten(), strict=True)}
+    first, middle, last = _Field(groups["first"]), _Field(groups["middle"]), _Field(groups["last"])
+    is_year_first = (first.length == 4) & ~first.is_month_name
+    has_dots = _equals(groups["separator"], ".") | _equals(groups["separator"], ". ")
+
+    # 1.2.10 is a version, and 10 11 12 is a list.
+    is_padded = (first.length == 2) & (middle.length == 2)
+    is_version = has_dots & ~is_year_first & (last.length != 4) & ~is_padded
+    is_list = _equals(groups["separator"], " ")
+    is_date = np.where(first.is_month_name | middle.is_month_name, True, ~is_version & ~is_list)
+    is_date &= ~(first.is_month_name & middle.is_month_name)
+    is_date &= np.where(is_year_first, last.length <= 2, last.length >= 2)
+
+    century = np.where(last.value < CENTURY_PIVOT, 2000, 1900)
+    year = np.select([is_year_first, last.length == 4], [first.value, last.value], century + last.value)
+    time_of_day = _time_of_day(groups)
+    # Where dots separate the numbers, the day comes first unless it cannot.
+    may_be_month_first = ~middle.is_month_name & ~is_year_first & (~has_dots | (middle.value > 12))
+    orders = {
+        Convention.DAY_FIRST: first.is_month_name,
+        Convention.MONTH_FIRST: first.is_month_name | may_be_month_first,
+    }
     readings = {}
-    # Where dots part the numbers, the day comes first.
-    month_first = a_named | (~b_named & ~year_first & (~dotted | (b > 12)))
-    for convention, swap in ((Convention.DAY_FIRST, a_named), (Convention.MONTH_FIRST, month_first)):
-        month, day = np.where(swap, a, b), np.where(year_first, c, np.where(swap, b, a))
-        readings[convention] = np.where(plausible, _moments(year, month, day, clock), NO_DATE)
+    for convention, is_month_first in orders.items():
+        month = np.where(is_month_first, first.value, middle.value)
+        day = np.select([is_year_first, is_month_first], [last.value, middle.value], first.value)
+        readings[convention] = np.where(is_date, _assemble(year, month, day, time_of_day), NAT)
     return readings
 
 
-def _is(part: pa.Array, word: str) -> np.ndarray:
-    return pc.equal(part, word).to_numpy(zero_copy_only=False)
+def _equals(text: pa.Array, value: str) -> np.ndarray:
+    return pc.equal(text, value).to_numpy(zero_copy_only=False)
 
 
-def _integers(part: pa.Array) -> np.ndarray:
-    return pc.if_else(pc.ascii_is_decimal(part), part, "0").cast(pa.int64()).to_numpy()
+def _integers(text: pa.Array) -> np.ndarray:
+    """0 where the text is not digits."""
+    return pc.if_else(pc.ascii_is_decimal(text), text, "0").cast(pa.int64()).to_numpy()
 
 
-def _day_part(part: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Its number, and whether it was a month's name."""
-    places = pc.index_in(part, pa.array(list(MONTH_NUMBERS), part.type))
-    months = pa.array(list(MONTH_NUMBERS.values())).take(places).fill_null(0).to_numpy()
-    return months + _integers(part), months > 0
+def _time_of_day(groups: dict[str, pa.Array]) -> np.ndarray:
+    hour, minute, second = (_integers(groups[name]) for name in ("hour", "minute", "second"))
+    is_valid = (hour <= 24) & (minute < 60) & (second <= 60)
+    hour = np.select(
+        [_equals(groups["am_pm"], "am"), _equals(groups["am_pm"], "pm")], [hour % 12, hour % 12 + 12], hour
+    )
+    offset = 60 * _integers(groups["zone_hours"]) + _integers(groups["zone_minutes"])
+    minutes = 60 * hour + minute - np.where(_equals(groups["sign"], "-"), -offset, offset)
+    nanoseconds = (60 * minutes + second) * 10**9 + _integers(pc.utf8_rpad(groups["fraction"], 9, "0"))
+    return np.where(is_valid, nanoseconds.astype("timedelta64[ns]"), np.timedelta64("NaT", "ns"))
 
 
-def _time_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
-    hour, minute, second = (_integers(parts[name]) for name in ("hour", "minute", "second"))
-    valid = (hour <= 24) & (minute < 60) & (second <= 60)
-    hour = np.where(_is(parts["half"], ""), hour, hour % 12 + 12 * _is(parts["half"], "pm"))
-    offset = 60 * _integers(parts["zone_hours"]) + _integers(parts["zone_minutes"])
-    minutes = 60 * hour + minute - np.where(_is(parts["sign"], "-"), -offset, offset)
-    nanoseconds = (60 * minutes + second) * 10**9 + _integers(pc.utf8_rpad(parts["fraction"], 9, "0"))
-    return np.where(valid, nanoseconds.astype("timedelta64[ns]"), np.timedelta64("NaT", "ns"))
-
-
-def _moments(year: np.ndarray, month: np.ndarray, day: np.ndarray, clock: np.ndarray) -> np.ndarray:
+def _assemble(year: np.ndarray, month: np.ndarray, day: np.ndarray, time_of_day: np.ndarray) -> np.ndarray:
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1)
     exists = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
-    in_range = (year >= FIRST_YEAR) & (year <= LAST_YEAR)
-    days = np.where(in_range, days, np.datetime64("1970-01-01"))
-    return np.where(exists, np.where(in_range, days.astype("datetime64[ns]") + clock, OUT_OF_RANGE), NO_DATE)
+    in_range = _is_in_range(year)
+    timestamps = np.where(in_range, days, np.datetime64("1970-01-01")).astype("datetime64[ns]") + time_of_day
+    return np.select([~exists, ~in_range], [NAT, OUT_OF_RANGE], timestamps)

@@ -13,10 +13,11 @@ import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from foldstack.core.errors import InputError
-from foldstack.io.layout import Layout, find_layout, split_rows
+from foldstack.io.layout import Layout, csv_reader, find_layout
 
 HEAD_BYTES = 2**20
 BLOCK_BYTES, MAX_BLOCK_BYTES = 2**20, 2**30  # no row may be longer than a block
+BLOCK_BYTES_PER_COLUMN = 2**15
 LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
 # Left open, the choice for a table of numbers with a few accents often falls on a DOS or an Asian code page.
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp949"]
@@ -45,31 +46,31 @@ def read_layout(content: bytes, name: str) -> Layout:
 
 
 def read_cells(content: bytes, layout: Layout, name: str) -> pa.Table:
-    """The rows below the header, in columns named by their place."""
-    quoted = b'"' in content
+    """The rows below the header, in columns named by their position."""
+    has_quotes = b'"' in content
     if not layout.padded_quotes:
         start = next(islice(LINE_END.finditer(content), layout.header_lines - 1, None)).end()
-        with suppress(pa.ArrowInvalid):  # the slow reader then mends the rows, or names the line
-            cells = _parse(pa.py_buffer(content)[start:], layout, quoted, BLOCK_BYTES)
-            if quoted and _line_count(content) > layout.header_lines + cells.num_rows:
+        with suppress(pa.ArrowInvalid):  # the slow reader then repairs the rows, or names the line
+            cells = _parse(pa.py_buffer(content)[start:], layout, has_quotes, BLOCK_BYTES)
+            if has_quotes and _line_count(content) > layout.header_lines + cells.num_rows:
                 _check_quotes(content, layout, name)
             return cells
-    if quoted:
+    if has_quotes:
         _check_quotes(content, layout, name)
-    return _parse(pa.py_buffer(_tidied(content, layout, name)), layout, True, MAX_BLOCK_BYTES)
+    return _parse(pa.py_buffer(_rewrite_rows(content, layout, name)), layout, True, MAX_BLOCK_BYTES)
 
 
-def _parse(body: pa.Buffer, layout: Layout, quoted: bool, block_size: int) -> pa.Table:
-    places = [str(place) for place in range(len(layout.header))]
-    types = dict.fromkeys(places, pa.large_string())
+def _parse(body: pa.Buffer, layout: Layout, has_quotes: bool, block_size: int) -> pa.Table:
+    names = [str(index) for index in range(len(layout.header))]
+    types = dict.fromkeys(names, pa.large_string())
     if not body.size:
         return pa.schema(types).empty_table()
     # Every block makes one chunk of every column, so wide files need large blocks.
-    block_size = min(MAX_BLOCK_BYTES, max(block_size, len(places) * 2**15))
+    block_size = min(MAX_BLOCK_BYTES, max(block_size, len(names) * BLOCK_BYTES_PER_COLUMN))
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=places, block_size=block_size),
-        pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=quoted),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=block_size),
+        pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
         pyarrow.csv.ConvertOptions(column_types=types),
     )
 
@@ -87,38 +88,38 @@ def _body_lines(content: bytes, layout: Layout) -> Iterator[str]:
 
 def _check_quotes(content: bytes, layout: Layout, name: str) -> None:
     """A stray quote swallows the rows up to the next one, and Arrow does not notice."""
-    reader = split_rows(_body_lines(content, layout), layout.separator, strict=True)
+    reader = csv_reader(_body_lines(content, layout), layout.separator, strict=True)
     while True:
         line = reader.line_num + 1
         try:
             next(reader)
         except StopIteration:
             return
-        except csv.Error as fault:
-            if reader.line_num > line or "end of data" in str(fault):
+        except csv.Error as error:
+            if reader.line_num > line or "end of data" in str(error):
                 raise InputError(
                     f"{name}, line {layout.header_lines + line}: a double quote opens a value and does not close it. "
                     'Close it, and write "" for a quote inside a value.'
                 ) from None
 
 
-def _tidied(content: bytes, layout: Layout, name: str) -> bytes:
+def _rewrite_rows(content: bytes, layout: Layout, name: str) -> bytes:
     """The rows written again without blank lines, spare separators and the spaces before quotes."""
     width = len(layout.header)
-    named = max(place for place, title in enumerate(layout.header, 1) if title)
-    reader = split_rows(_body_lines(content, layout), layout.separator)
-    tidy = io.BytesIO()
-    writer = csv.writer(codecs.getwriter("utf-8")(tidy), delimiter=layout.separator)
+    n_named = max(number for number, title in enumerate(layout.header, 1) if title)
+    reader = csv_reader(_body_lines(content, layout), layout.separator)
+    rewritten = io.BytesIO()
+    writer = csv.writer(codecs.getwriter("utf-8")(rewritten), delimiter=layout.separator)
     next_line = layout.header_lines + 1
     for cells in reader:
         line, next_line = next_line, layout.header_lines + reader.line_num + 1
         if not any(map(str.strip, cells)):
             continue
-        if len(cells) < named or any(map(str.strip, cells[width:])):
+        if len(cells) < n_named or any(map(str.strip, cells[width:])):
             raise InputError(
-                f"{name}, line {line}: the header has {named} fields and this row has {len(cells)}: "
-                f"{layout.separator.join(cells)[:60]!r}. Mend or delete the line; a value that holds "
+                f"{name}, line {line}: the header has {n_named} fields and this row has {len(cells)}: "
+                f"{layout.separator.join(cells)[:60]!r}. Correct or delete the line; a value that holds "
                 f"{layout.separator!r} or a line break needs double quotes around it."
             )
         writer.writerow(cells[:width] + [""] * (width - len(cells)))
-    return tidy.getvalue()
+    return rewritten.getvalue()

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.folder import Folder
-from foldstack.io.sources import Source, damage_refused, is_table, unpack
+from foldstack.io.sources import Source, is_table, refusing_damage, unpack
 
 MAX_NESTED_ZIPS = 3
 # Best first: a file is a candidate only when no file matches an earlier pattern.
@@ -22,10 +22,8 @@ PATTERNS = {
         r"submission|submit",
         r"^(sample|sub|ss)$|benchmark",
     ),
-    **{
-        role: (rf"^{role}(ing)?$", rf"^{role}(ing)? ?(data|set|data ?set)$", rf"\b{role}(ing)?(set|data)?\b")
-        for role in ("train", "test")
-    },
+    "train": (r"^train(ing)?$", r"^train(ing)? ?(data|set|data ?set)$", r"\btrain(ing)?(set|data)?\b"),
+    "test": (r"^test(ing)?$", r"^test(ing)? ?(data|set|data ?set)$", r"\btest(ing)?(set|data)?\b"),
 }
 
 
@@ -42,15 +40,16 @@ def has_inputs(folder: Folder) -> bool:
 
 
 def find_inputs(folder: Folder, train: str | None = None, test: str | None = None, sample: str | None = None) -> Inputs:
+    """The files that the arguments name, and the others by their usual names."""
     directory = folder.input
     sources = list_sources(folder)
     given = {"sample": sample, "train": train, "test": test}
     found = {role: find_source(folder, name) for role, name in given.items() if name}
-    for role in PATTERNS:
-        if role not in found:
-            taken = {source.stem for source in found.values()}
-            if source := _by_pattern(role, [s for s in sources if s.stem not in taken], directory):
-                found[role] = source
+    for role in [role for role in PATTERNS if role not in found]:
+        taken = {source.stem for source in found.values()}
+        remaining = [source for source in sources if source.stem not in taken]
+        if match := _find_by_pattern(role, remaining, directory):
+            found[role] = match
     for role in ("train", "test"):
         if role not in found:
             raise InputError(
@@ -65,10 +64,10 @@ def find_inputs(folder: Folder, train: str | None = None, test: str | None = Non
 def list_sources(folder: Folder) -> list[Source]:
     """Every table in input/. An archive's copy of a file that also lies unpacked is left out."""
     sources = [source for path in files_below(folder.input) for source in _tables_in(Source(path))]
-    namesakes = defaultdict(list)
+    by_stem = defaultdict(list)
     for source in sources:
-        namesakes[source.stem].append(source)
-    return [source for source in sources if not any(_is_packed_copy(source, of) for of in namesakes[source.stem])]
+        by_stem[source.stem].append(source)
+    return [source for source in sources if not any(_is_packed_copy(source, other) for other in by_stem[source.stem])]
 
 
 def find_source(folder: Folder, name: str) -> Source:
@@ -78,7 +77,7 @@ def find_source(folder: Folder, name: str) -> Source:
         if path.is_file():
             return Source(path)
     sources = list_sources(folder)
-    matches = [source for source in sources if _place(source, directory).lower() == name.lower()]
+    matches = [source for source in sources if _relative_name(source, directory).lower() == name.lower()]
     matches = matches or [source for source in sources if source.name.lower() == name.lower()]
     matches = matches or [source for source in sources if source.stem == Source(Path(name)).stem]
     if not matches:
@@ -89,22 +88,22 @@ def find_source(folder: Folder, name: str) -> Source:
     return matches[0]
 
 
-def _is_packed_copy(source: Source, of: Source) -> bool:
+def _is_packed_copy(source: Source, other: Source) -> bool:
     """Archives unpack beside themselves, and a zip also into a folder of its name."""
     beside = source.path.parent
     unpacked_to = (beside, beside.joinpath(*source.members[-1:]).parent)
-    near = of.path.parent in unpacked_to or of.path.is_relative_to(source.path.with_suffix(""))
-    return near and of.wrappings < source.wrappings
+    is_near = other.path.parent in unpacked_to or other.path.is_relative_to(source.path.with_suffix(""))
+    return is_near and other.n_layers < source.n_layers
 
 
-def _by_pattern(role: str, sources: list[Source], directory: Path) -> Source | None:
+def _find_by_pattern(role: str, sources: list[Source], directory: Path) -> Source | None:
     for pattern in PATTERNS[role]:
         matches = [source for source in sources if re.search(pattern, _words(source))]
         if len(matches) > 1:
             raise InputError(
                 f"{directory} has several files that could be the {role} file: {_listed(matches, directory)}. "
                 f'Choose one in competition.toml, whose keys are train, test and sample: {role} = "'
-                f'{_place(matches[0], directory)}".'
+                f'{_relative_name(matches[0], directory)}".'
             )
         if matches:
             return matches[0]
@@ -117,19 +116,20 @@ def _words(source: Source) -> str:
     return " ".join(re.findall(r"[a-z]+", spaced.lower()))
 
 
-def _hidden(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX"))
 
 
 def files_below(directory: Path) -> Iterator[Path]:
     seen = set()
     for parent, folders, names in os.walk(directory, followlinks=True):
-        if (real := Path(parent).resolve()) in seen:  # a link that leads in a circle, or to the same place
+        real = Path(parent).resolve()
+        if real in seen:  # a link that leads in a circle, or to the same place
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not _hidden(name))
-        yield from (Path(parent, name) for name in sorted(names) if not _hidden(name))
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        yield from (Path(parent, name) for name in sorted(names) if not _is_hidden(name))
 
 
 def _tables_in(source: Source) -> Iterator[Source]:
@@ -137,15 +137,15 @@ def _tables_in(source: Source) -> Iterator[Source]:
         yield source
     elif source.name.lower().endswith(".zip") and len(source.members) < MAX_NESTED_ZIPS:
         content = io.BytesIO(unpack(source, keep_zip=True)) if source.member else source.path
-        with damage_refused(source), zipfile.ZipFile(content) as archive:
-            members = sorted(name for name in archive.namelist() if not any(map(_hidden, PurePosixPath(name).parts)))
+        with refusing_damage(source), zipfile.ZipFile(content) as archive:
+            members = sorted(name for name in archive.namelist() if not any(map(_is_hidden, PurePosixPath(name).parts)))
         for member in members:
             yield from _tables_in(Source(source.path, (*source.members, member)))
 
 
-def _place(source: Source, directory: Path) -> str:
+def _relative_name(source: Source, directory: Path) -> str:
     return "/".join([source.path.relative_to(directory).as_posix(), *source.members])
 
 
 def _listed(sources: list[Source], directory: Path) -> str:
-    return ", ".join(_place(source, directory) for source in sources[:12]) or "none"
+    return ", ".join(_relative_name(source, directory) for source in sources[:12]) or "none"

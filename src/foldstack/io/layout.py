@@ -6,12 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 # Ties go to the earlier one: commas turn up inside cells (decimals, prose) far more often than the others.
 SEPARATORS = ("\t", ";", ",", "|")
-ROWS_EXAMINED = 60
+SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)  # Excel's way to declare it
+MAX_ROWS_EXAMINED = 60
+MIN_ROWS_EXAMINED, ENOUGH_CELLS = 21, 20_000  # a wide table needs fewer rows
+MAX_METADATA_ROWS = 7
 NUMERAL = re.compile(r"[-+]?[\d.,]*\d")
 csv.field_size_limit(2**31 - 1)
 
@@ -28,10 +31,10 @@ class Layout:
 class Row:
     cells: list[str]
     last_line: int
-    after_gap: bool
+    follows_blank_line: bool
 
     @property
-    def filled(self) -> int:
+    def n_filled(self) -> int:
         return sum(map(bool, self.cells))
 
     @property
@@ -39,46 +42,49 @@ class Row:
         return any(map(NUMERAL.fullmatch, self.cells))
 
 
-def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+def csv_reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_layout(head: str) -> Layout | None:
     """The layout of a file that starts with this text, or None when it holds no row."""
-    declared = re.match(r'"?sep=(.)"?[,;\t]*[\r\n]', head, re.IGNORECASE)
-    candidates = [declared[1]] if declared else [mark for mark in SEPARATORS if mark in head] or [","]
-    tried = {mark: _first_rows(head, mark)[bool(declared) :] for mark in candidates}
-    separator = max(tried, key=lambda mark: _agreement(tried[mark]))
-    if not declared and not _agreement(tried[separator]):
-        separator = "," if "," not in head else "\t"  # a single column
-        tried[separator] = _first_rows(head, separator)
-    rows = tried[separator]
+    separator, rows = _find_separator(head)
     if not rows or not head.strip(" \r\n" + "".join(SEPARATORS)):
         return None
     width = _usual_width(rows)
-    header = _header(rows, width)
+    header = _find_header(rows, width)
     names = header.cells + [""] * (width - len(header.cells))
     while len(names) > width and not names[-1]:
         names.pop()
-    padded = re.search(rf'{re.escape(separator)} +"', head) is not None
-    return Layout(separator, names, header.last_line, padded and f"{separator} " in _line(head, header.last_line))
+    header_line = next(islice(io.StringIO(head, newline=""), header.last_line - 1, None))
+    padded_quotes = f"{separator} " in header_line and re.search(rf'{re.escape(separator)} +"', head) is not None
+    return Layout(separator, names, header.last_line, padded_quotes)
 
 
-def _line(head: str, number: int) -> str:
-    return next(islice(io.StringIO(head, newline=""), number - 1, None))
+def _find_separator(head: str) -> tuple[str, list[Row]]:
+    """The separator, and the first rows as it splits them."""
+    if declared := SEPARATOR_LINE.match(head):
+        return declared[1], _first_rows(head, declared[1])[1:]
+    rows = {separator: _first_rows(head, separator) for separator in SEPARATORS if separator in head}
+    scores = {separator: _consistency(rows[separator]) for separator in rows}
+    if any(scores.values()):
+        best = max(scores, key=scores.__getitem__)
+        return best, rows[best]
+    unused = "\t" if "," in head else ","  # the file has a single column
+    return unused, _first_rows(head, unused)
 
 
 def _first_rows(head: str, separator: str) -> list[Row]:
-    reader = split_rows(io.StringIO(head, newline=""), separator)
+    reader = csv_reader(io.StringIO(head, newline=""), separator)
     rows: list[Row] = []
-    after_gap, cells_seen = False, 0
+    follows_blank_line, n_cells = False, 0
     for cells in reader:
         cells = [cell.strip() for cell in cells]
         if any(cells):
-            rows.append(Row(cells, reader.line_num, after_gap))
-            cells_seen += len(cells)
-        after_gap = not any(cells)
-        if len(rows) == ROWS_EXAMINED or (cells_seen > 20_000 and len(rows) > 20):
+            rows.append(Row(cells, reader.line_num, follows_blank_line))
+            n_cells += len(cells)
+        follows_blank_line = not any(cells)
+        if len(rows) == MAX_ROWS_EXAMINED or (n_cells > ENOUGH_CELLS and len(rows) >= MIN_ROWS_EXAMINED):
             break
     return rows
 
@@ -88,24 +94,24 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
 
 
-def _agreement(rows: list[Row]) -> float:
-    """The share of rows that a separator splits alike; none when it leaves the header whole."""
+def _consistency(rows: list[Row]) -> float:
+    """The share of rows that a separator splits alike; 0 when it does not split the header."""
     if not rows:
         return 0
     width = _usual_width(rows)
-    header = _header(rows, width)
+    header = _find_header(rows, width)
     if len(header.cells) == 1:
         return 0
     widths = {width, len(header.cells)} - {1}
     return sum(len(row.cells) in widths for row in rows[rows.index(header) :]) / len(rows)
 
 
-def _header(rows: list[Row], width: int) -> Row:
-    fullest = max(row.filled for row in rows if len(row.cells) == width)
-    start = next((place for place, row in enumerate(rows) if not _is_title(row, fullest)), 0)
-    if fullest <= 2:
-        start = _after_metadata(rows, start)
-    if _is_upper_header(rows[start:]):
+def _find_header(rows: list[Row], width: int) -> Row:
+    most_filled = max(row.n_filled for row in rows if len(row.cells) == width)
+    start = next((index for index, row in enumerate(rows) if not _is_title(row, most_filled)), 0)
+    if most_filled <= 2:
+        start = _skip_metadata(rows, start)
+    if _has_two_header_rows(rows[start:]):
         start += 1
     # A row that starts with a number is data, so the row above it was the header after all, however short.
     if start and NUMERAL.fullmatch(rows[start].cells[0]):
@@ -113,23 +119,27 @@ def _header(rows: list[Row], width: int) -> Row:
     return rows[start]
 
 
-def _is_title(row: Row, fullest: int) -> bool:
-    named = row.filled + (not row.cells[0])  # pandas leaves its index column without a name
-    comment = row.cells[0].startswith("#") and named < fullest
-    return comment or (named < fullest and named <= max(2, fullest // 2))
-
-
-def _is_upper_header(rows: list[Row]) -> bool:
-    """Of two full rows of names above nothing but numbers, the first only groups the columns."""
-    if len(rows) < 5 or rows[1].filled < rows[0].filled or any(map(str.isdigit, "".join(rows[1].cells))):
+def _is_title(row: Row, most_filled: int) -> bool:
+    n_names = row.n_filled if row.cells[0] else row.n_filled + 1  # pandas leaves its index column without a name
+    if n_names >= most_filled:
         return False
-    return all(NUMERAL.fullmatch(cell) for row in rows[2:] for cell in row.cells)
+    return row.cells[0].startswith("#") or n_names <= max(2, most_filled // 2)
 
 
-def _after_metadata(rows: list[Row], start: int) -> int:
-    """Above two columns, 'Exported,2024-01-05' is as wide as a header. The gap below such rows tells them apart."""
-    for place, (row, below) in enumerate(zip(rows[:8], rows[1:], strict=False)):
-        if place > start and row.after_gap and not row.has_numbers and not below.after_gap:
-            is_header = all(map(NUMERAL.fullmatch, below.cells[:1])) or below.has_numbers
-            return place if is_header and row.filled == below.filled else start
+def _has_two_header_rows(rows: list[Row]) -> bool:
+    """Of two full rows of names above at least three of nothing but numbers, the first only groups the columns."""
+    if len(rows) < 5:
+        return False
+    upper, lower, *body = rows
+    if lower.n_filled < upper.n_filled or any(map(str.isdigit, "".join(lower.cells))):
+        return False
+    return all(NUMERAL.fullmatch(cell) for row in body for cell in row.cells)
+
+
+def _skip_metadata(rows: list[Row], start: int) -> int:
+    """Above two columns, 'Exported,2024-01-05' is as wide as a header. The blank line below tells them apart."""
+    for index, (row, below) in enumerate(pairwise(rows[: MAX_METADATA_ROWS + 2])):
+        if index > start and row.follows_blank_line and not row.has_numbers and not below.follows_blank_line:
+            is_header = below.has_numbers and row.n_filled == below.n_filled
+            return index if is_header else start
     return start

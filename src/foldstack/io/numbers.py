@@ -7,94 +7,103 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.io.parsed import FIRST_CELLS, LONG_COLUMN, Convention, Parsed, missing_to_null, parse_distinct
-from foldstack.io.text import blank_to_null, is_ascii, rewritten
+from foldstack.io.conventions import (
+    FIRST_CELLS,
+    LONG_COLUMN,
+    Convention,
+    Parsed,
+    Readings,
+    missing_to_null,
+    parse_both_ways,
+)
+from foldstack.io.text import MAX_EXACT_INTEGER, all_match, any_match, blank_to_null, is_ascii, replace_all
 
-EXACT_INTEGERS = 2.0**53
-WORDS = {
+NUMBER_WORDS = {
     **dict.fromkeys(("true", "wahr", "vrai", "verdadero"), 1.0),
     **dict.fromkeys(("false", "falsch", "faux", "falso"), 0.0),
     **dict.fromkeys(("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "∞", "-∞"), np.inf),
 }
-# Each leaves a sign in front of bare digits.
-REWRITES = (
+SIGNS_AND_UNITS = (
     (r"[−–]", "-"),
     (r"^'| ?[$€£¥₹₩%] ?", ""),
-    (r"^\((.*)\)$|^([\d.,' ]+)-$", r"-\1\2"),
+    (r"^\((.*)\)$|^([\d.,' ]+)-$", r"-\1\2"),  # accountants write -12 as (12) or 12-
     (r"^\+", ""),
 )
-MARKS = {Convention.POINT: (r"\.", ","), Convention.COMMA: (",", r"\.")}
-GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"
+THOUSANDS_OR_DECIMAL = r"^-?[1-9]\d{0,2}\.\d{3}$"
 
 
 def may_be_number(cell: str) -> bool:
-    return cell in WORDS or not re.search(r"[^\W\de]", cell)
+    """A quick test of a lower-case cell: it has no letter but an exponent's."""
+    return cell in NUMBER_WORDS or not re.search(r"[^\W\de]", cell)
 
 
 def parse_numbers(text: pa.ChunkedArray) -> Parsed:
-    plain = _plain(text)
-    if plain is None or _could_be_grouped(text, plain):
-        return parse_distinct(text, _read)
-    proven = frozenset([] if is_whole(plain) else [Convention.POINT])
-    return Parsed(plain, int((~np.isnan(plain)).sum()), proven=proven)
+    values = _cast_to_float(text)
+    if values is None or _points_may_group_thousands(text, values):
+        return parse_both_ways(text, _read_numbers)
+    evidence = frozenset([] if all_integers(values) else [Convention.POINT])
+    return Parsed(values, n_valid=int((~np.isnan(values)).sum()), evidence=evidence)
 
 
-def is_whole(values: np.ndarray) -> bool:
+def all_integers(values: np.ndarray) -> bool:
+    """Missing values aside."""
     return not (values > np.floor(values)).any()
 
 
-def is_code(text: pa.ChunkedArray, values: np.ndarray) -> bool:
+def are_codes(text: pa.ChunkedArray, values: np.ndarray) -> bool:
     """Whether digits would lose something as numbers: 007 beside 7, or more of them than a float holds."""
-    huge = np.abs(values) >= EXACT_INTEGERS
-    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
-    if not huge.any() and not pc.any(padded).as_py():
+    is_huge = np.abs(values) >= MAX_EXACT_INTEGER
+    has_leading_zero = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    if not is_huge.any() and not pc.any(has_leading_zero).as_py():
         return False
-    digits = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-    rows = digits.to_numpy()
-    if huge[rows].sum() > rows.sum() / 2:
+    is_digits = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")).to_numpy()
+    if is_huge[is_digits].sum() > is_digits.sum() / 2:
         return True
-    return pc.count_distinct(text.filter(digits)).as_py() > len(np.unique(values[rows]))
+    return pc.count_distinct(text.filter(is_digits)).as_py() > len(np.unique(values[is_digits]))
 
 
-def _plain(text: pa.ChunkedArray) -> np.ndarray | None:
-    """The fast path. Arrow is slow to fail, so the first cells are tried alone."""
-    for without_missing in (blank_to_null, missing_to_null):
+def _cast_to_float(text: pa.ChunkedArray) -> np.ndarray | None:
+    """The fast path, for plain numbers."""
+    for with_nulls in (blank_to_null, missing_to_null):
         with suppress(pa.ArrowInvalid):
             if len(text) > LONG_COLUMN:
-                without_missing(text[:FIRST_CELLS]).cast(pa.float64())
-            return without_missing(text).cast(pa.float64()).to_numpy()
+                with_nulls(text[:FIRST_CELLS]).cast(pa.float64())
+            return with_nulls(text).cast(pa.float64()).to_numpy()
     return None
 
 
-def _could_be_grouped(text: pa.ChunkedArray, values: np.ndarray) -> bool:
-    """Whether every point could part thousands, as in 1.234."""
-    if any("." in cell and not re.match(GROUPED, cell) for cell in text[:10].to_pylist()):
+def _points_may_group_thousands(text: pa.ChunkedArray, values: np.ndarray) -> bool:
+    """Whether every cell with a point looks like 1.234. The first cells settle most columns."""
+    if any("." in cell and not re.match(THOUSANDS_OR_DECIMAL, cell) for cell in text[:10].to_pylist()):
         return False
-    if (np.abs(values) >= 1000).any() or not pc.any(pointed := pc.match_substring(text, ".")).as_py():
+    if (np.abs(values) >= 1000).any():
         return False
-    return bool(pc.all(pc.match_substring_regex(text.filter(pointed), GROUPED)).as_py())
+    with_point = text.filter(pc.match_substring(text, "."))
+    return len(with_point) > 0 and all_match(with_point, THOUSANDS_OR_DECIMAL)
 
 
-def _read(words: pa.Array) -> dict[Convention, np.ndarray]:
-    if not is_ascii(words):
-        words = pc.utf8_normalize(words, "NFKC")  # full-width digits, and every kind of space
-    spelled = pc.index_in(pc.utf8_lower(words), pa.array(list(WORDS), words.type))
-    named = pa.array(list(WORDS.values())).take(spelled)
-    percent = pc.ends_with(words, "%")
-    if pc.any(pc.match_substring_regex(words, r"[^\d.,a-zA-Z-]|\d-$")).as_py():
-        words = rewritten(words, REWRITES)
-    return {
-        convention: pc.coalesce(_digits(words, percent, *marks), named).to_numpy(zero_copy_only=False)
-        for convention, marks in MARKS.items()
-    }
+def _read_numbers(cells: pa.Array) -> Readings:
+    if not is_ascii(cells):
+        cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits, and every kind of space
+    word_index = pc.index_in(pc.utf8_lower(cells), pa.array(list(NUMBER_WORDS), cells.type))
+    word_values = pa.array(list(NUMBER_WORDS.values())).take(word_index)
+    is_percent = pc.ends_with(cells, "%")
+    if any_match(cells, r"[^\d.,a-zA-Z-]|\d-$"):
+        cells = replace_all(cells, SIGNS_AND_UNITS)
+    readings = {}
+    for convention, decimal, thousands in ((Convention.POINT, r"\.", ","), (Convention.COMMA, ",", r"\.")):
+        values = _read_digits(cells, decimal, thousands)
+        values = pc.if_else(is_percent, pc.divide(values, 100.0), values)
+        readings[convention] = pc.coalesce(values, word_values).to_numpy(zero_copy_only=False)
+    return readings
 
 
-def _digits(words: pa.Array, percent: pa.Array, decimal: str, group: str) -> pa.Array:
-    group = f"[{group} '’]"
-    whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+"
-    if "," in group:
-        whole += r"|[1-9]\d?(,\d\d)+,\d{3}"  # India: 12,34,567
-    fits = pc.match_substring_regex(words, rf"^-?(({whole})({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?$")
-    bare = pc.replace_substring(pc.replace_substring_regex(pc.if_else(fits, words, None), group, ""), ",", ".")
-    values = bare.cast(pa.float64())
-    return pc.if_else(percent, pc.divide(values, 100.0), values)
+def _read_digits(cells: pa.Array, decimal: str, thousands: str) -> pa.Array:
+    """`decimal` and `thousands` are patterns. A cell that does not fit them is null."""
+    grouping = f"[{thousands} '’]"
+    integer = rf"\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+"
+    if thousands == ",":
+        integer += r"|[1-9]\d?(,\d\d)+,\d{3}"  # India: 12,34,567
+    fits = pc.match_substring_regex(cells, rf"^-?(({integer})({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?$")
+    ungrouped = pc.replace_substring_regex(pc.if_else(fits, cells, None), grouping, "")
+    return pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())

@@ -1,4 +1,4 @@
-"""An input file as it was read, with the look-ups and error places that settling a competition needs."""
+"""A file as a table of untyped cells, without what spreadsheets and pandas add around the data."""
 
 import re
 import unicodedata
@@ -15,15 +15,20 @@ from foldstack.core.errors import InputError, cell_place, listed, suggestion
 from foldstack.io import delimited
 from foldstack.io.schema import infer_and_convert, to_numbers
 from foldstack.io.sources import Source, unpack
-from foldstack.io.text import PADDING, TEXT, as_text, find_name, match_columns, trimmed_text
+from foldstack.io.text import PADDING, TEXT, all_match, as_text, find_name, match_columns, trimmed_text
 
-# Fewer than a column of numbers allows for, since "none" or "unknown" may well be a class.
-GAP_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?"]
+# Missing in any column. Fewer than a column of numbers allows for, since "none" or "unknown" may well be a class.
+NA_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?"]
 NUMERAL = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+MAX_COLUMNS = 100_000
+UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def to_mask(mask: pd.Series) -> np.ndarray:
-    return mask.to_numpy(dtype=bool, na_value=False)
+def to_mask(condition: pd.Series) -> np.ndarray:
+    """A nullable boolean column as a NumPy mask, False where it is missing."""
+    return condition.to_numpy(dtype=bool, na_value=False)
 
 
 def row_numbers(count: int, start: int = 0) -> pd.Series:
@@ -32,6 +37,8 @@ def row_numbers(count: int, start: int = 0) -> pd.Series:
 
 @dataclass(frozen=True)
 class RawTable:
+    """A file's name, for error messages, and its cells as `read_table` gives them."""
+
     name: str
     frame: pd.DataFrame
 
@@ -57,14 +64,16 @@ class RawTable:
 
     def require(self, name: str, key: str) -> str:
         """The column that a setting names."""
-        if (column := self.find(name)) is None:
+        column = self.find(name)
+        if column is None:
             hint = suggestion(name, self.columns) or f" It has {listed(self.columns)}."
             raise InputError(
                 f"{self.name} has no column {name!r}.{hint} Correct --{key}, or {key} in competition.toml."
             )
         return column
 
-    def written(self, column: str) -> pd.Series:
+    def verbatim(self, column: str) -> pd.Series:
+        """As text, with any padding."""
         cells = self.frame[column]
         return cells.astype(TEXT).fillna("") if isinstance(cells.dtype, pd.StringDtype) else self.text(column)
 
@@ -82,34 +91,28 @@ class RawTable:
     def holds_dates(self, column: str) -> bool:
         return self.values(column).dtype.kind == "M"
 
-    def numbers(self, column: str, purpose: str) -> np.ndarray:
+    def numbers(self, column: str, advice: str) -> np.ndarray:
         """The column as floats with NaN for blanks, refusing one that holds anything else."""
         try:
             return to_numbers(self.frame, column, self.name)
-        except InputError as fault:
-            raise InputError(f"{fault} {purpose}") from None
+        except InputError as error:
+            raise InputError(f"{error} {advice}") from None
 
     def is_blank(self, column: str) -> bool:
         cells = self.frame[column]
         if len(cells) and any(map(str.isdigit, str(cells.iloc[0]))):  # settles most columns at once
             return False
-        return all(to_mask(as_text(part).str.lower().isin(GAP_WORDS)).all() for part in (cells.iloc[:100], cells))
+        return all(to_mask(as_text(part).str.lower().isin(NA_WORDS)).all() for part in (cells.iloc[:100], cells))
 
     def place(self, row: int, column: str) -> str:
         return cell_place(self.name, row, column)
-
-
-MAX_COLUMNS = 100_000
-UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
-TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
-WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(source: Source) -> pd.DataFrame:
     """CSV cells stay text, exactly as written. Parquet keeps its types."""
     name, content = source.name, unpack(source)
     separator = None
-    if content.startswith(WORKBOOK_MARKS):
+    if content.startswith(WORKBOOK_SIGNATURES):
         raise InputError(f"{name} is a workbook or an archive, not a table. Save the sheet as CSV, or unpack it.")
     if content.startswith(b"PAR1\x15") or re.search(r"\.(parquet|pq)\b", name.lower()):
         cells = _read_parquet(content, name)
@@ -122,7 +125,7 @@ def read_table(source: Source) -> pd.DataFrame:
         cells = _without_total_row(_without_blank_rows(delimited.read_cells(content, layout, name)))
     if not cells.num_rows:
         raise InputError(f"{name} has a header and no rows. Download or save it again.")
-    table = _to_pandas(_named(cells, header, name))
+    table = _to_pandas(_with_header(cells, header, name))
     table.attrs["separator"] = separator  # a clue to what "1,234" means
     return table
 
@@ -138,12 +141,12 @@ def _read_parquet(content: bytes, name: str) -> pa.Table:
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
         _check_width(file.metadata.num_columns, name)
-        return _with_named_range(file.read())
-    except (pa.ArrowException, OSError) as fault:
-        raise InputError(f"{name} is not a readable Parquet file ({fault}). Download or save it again.") from None
+        return _with_range_index(file.read())
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name} is not a readable Parquet file ({error}). Download or save it again.") from None
 
 
-def _with_named_range(cells: pa.Table) -> pa.Table:
+def _with_range_index(cells: pa.Table) -> pa.Table:
     """pandas stores an index that counts upward, such as an id, as a note and not as a column."""
     for index in (cells.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and index["name"] and index["name"] not in cells.column_names:
@@ -173,36 +176,37 @@ def _without_blank_rows(cells: pa.Table) -> pa.Table:
 def _without_total_row(cells: pa.Table) -> pa.Table:
     """Drop a last row labelled Total, where the label cannot be one more value of a column of words."""
     first = cells.column(0)
-    labelled = len(first) > 1 and TOTAL.fullmatch(first[-1].as_py().strip())
-    if labelled and pc.all(pc.match_substring_regex(first[:-1], r"\d|^\s*$")).as_py():
+    ends_with_total = len(first) > 1 and TOTAL.fullmatch(first[-1].as_py().strip())
+    if ends_with_total and all_match(first[:-1], r"\d|^\s*$"):
         return cells.slice(0, len(first) - 1)
     return cells
 
 
-def _named(cells: pa.Table, header: list[str], name: str) -> pa.Table:
-    places: dict[str, int] = {}
-    for place, written in enumerate(header):
+def _with_header(cells: pa.Table, header: list[str], name: str) -> pa.Table:
+    positions: dict[str, int] = {}
+    for position, written in enumerate(header):
         title = unicodedata.normalize("NFC", written.strip(PADDING))
         if UNNAMED.fullmatch(title):
-            text = trimmed_text(cells.column(place))
-            if _is_empty(text) or ((not places or title) and _is_row_counter(text)):
+            text = trimmed_text(cells.column(position))
+            may_be_index = not positions or title != ""  # it comes first, or pandas has named it
+            if _is_empty(text) or (may_be_index and _is_row_counter(text)):
                 continue
-            if place == len(header) - 1 and place and not title:
+            if 0 < position == len(header) - 1 and not title:
                 row = pc.index(pc.not_equal(text, ""), True).as_py()
                 raise InputError(
-                    f"{name}, data row {row + 1}: {text[row].as_py()[:40]!r} is in column {place + 1}, "
+                    f"{name}, data row {row + 1}: {text[row].as_py()[:40]!r} is in column {position + 1}, "
                     "which has no name. Name it in the header, or put quotes around a value that holds the separator."
                 )
-            title = f"column {place + 1}"
-        if title in places:
+            title = f"column {position + 1}"
+        if title in positions:
             raise InputError(
-                f"{name}: the header has {title!r} twice, as columns {places[title] + 1} and {place + 1}. "
+                f"{name}: the header has {title!r} twice, as columns {positions[title] + 1} and {position + 1}. "
                 "Rename or delete one."
             )
-        places[title] = place
-    if not places:
+        positions[title] = position
+    if not positions:
         raise InputError(f"{name} has no named column. Add a header line.")
-    return cells.select(list(places.values())).rename_columns(list(places))
+    return cells.select(list(positions.values())).rename_columns(list(positions))
 
 
 def _is_empty(text: pa.ChunkedArray) -> bool:

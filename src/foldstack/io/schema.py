@@ -1,4 +1,4 @@
-"""One schema for train, test and new rows: each column's kind, and the spelling of its categories."""
+"""One schema for train, test and new rows: each column's type, and the spelling of its categories."""
 
 from dataclasses import dataclass, field
 
@@ -8,85 +8,106 @@ import pyarrow as pa
 
 from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.serialization import stored_as
-from foldstack.io.column_types import Column, ColumnType, shared_kind
-from foldstack.io.conventions import Evidence, chosen_values, proven_by
-from foldstack.io.numbers import is_whole
-from foldstack.io.parsed import Parsed
-from foldstack.io.text import blank_to_null, composed, match_columns, respelled, to_series, vocabulary
+from foldstack.io.column_types import NUMBER, STRING, ColumnType, RawColumn, infer_type
+from foldstack.io.conventions import Context, Evidence, Parsed, evidence_of
+from foldstack.io.numbers import all_integers
+from foldstack.io.text import (
+    blank_to_null,
+    find_categories,
+    match_categories,
+    match_columns,
+    normalize_unicode,
+    to_series,
+)
+
+EVIDENCE_ROWS = 1000  # of the other columns, when one column is read alone
 
 
 @stored_as("schema")
 @dataclass
 class Schema:
+    """How the cells of a file become typed columns.
+
+    Attributes:
+        types: Each column's type, in the order of the typed table.
+        categories: For each string column, its categories as train spells them; None for free text.
+        conventions: The conventions that train and test show. They settle a file whose own values do not.
+        is_integer: Whether a number column holds only integers, where train or test leaves no doubt.
+    """
+
     types: dict[str, ColumnType] = field(default_factory=dict)
     categories: dict[str, pa.Array | None] = field(default_factory=dict)
-    # What settles a new file whose own values do not, such as a single row.
     conventions: Evidence = frozenset()
-    is_integer: dict[str, bool] = field(default_factory=dict)  # whether a column has only whole numbers, if sure
+    is_integer: dict[str, bool] = field(default_factory=dict)
 
     def convert(self, table: pd.DataFrame, file_name: str) -> pd.DataFrame:
-        parts = _columns(table, file_name, list(self.types))
-        parsed = {
-            name: parts[name].parse_strictly(kind, f", though the column holds {kind}s in the training data")
-            for name, kind in self.types.items()
-            if kind is not ColumnType.STRING
-        }
-        return self._typed(parts, parsed, table.index)
+        """The schema's columns of `table`, typed. A cell that does not fit is refused, by `file_name` and its row."""
+        columns = _raw_columns(table, file_name, list(self.types))
+        parsed = {}
+        for name, column_type in self.types.items():
+            if column_type is not STRING:
+                reason = f", though the column holds {column_type}s in the training data"
+                parsed[name] = columns[name].parse_strictly(column_type, reason)
+        return self._typed_table(table, columns, parsed)
 
-    def _learn(self, name: str, results: list[Parsed]) -> None:
-        self.conventions |= proven_by(results)
-        if self.types[name] is ColumnType.NUMBER:
-            sure = [result.values for result in results if not result.readings]
-            if not all(map(is_whole, sure)):
+    def _fit_column(self, name: str, columns: list[RawColumn]) -> list[Parsed]:
+        self.types[name], parsed = infer_type(columns)
+        self.conventions |= evidence_of(parsed)
+        if self.types[name] is NUMBER:
+            unambiguous = [cells.values for cells in parsed if not cells.readings]
+            if not all(map(all_integers, unambiguous)):
                 self.is_integer[name] = False
-            elif any((np.abs(values) >= 1000).any() for values in sure):  # small counts prove nothing
+            elif any((np.abs(values) >= 1000).any() for values in unambiguous):  # small counts prove nothing
                 self.is_integer[name] = True
+        return parsed
 
-    def _typed(self, parts: dict[str, Column], parsed: dict[str, Parsed], index: pd.Index) -> pd.DataFrame:
-        in_file = proven_by(parsed.values())
+    def _typed_table(
+        self, table: pd.DataFrame, columns: dict[str, RawColumn], parsed: dict[str, Parsed]
+    ) -> pd.DataFrame:
+        """Empties `parsed` as it goes, to free the memory."""
+        same_file = evidence_of(parsed.values())
         typed = {}
-        for name, part in parts.items():
+        for name, column in columns.items():
             if name in parsed:
-                typed[name] = chosen_values(
-                    part, parsed.pop(name), in_file, self.conventions, self.is_integer.get(name)
-                )
-                continue
-            text = composed(part.text())
-            if name not in self.categories:  # the first file sets the spellings
-                self.categories[name] = vocabulary(text)
-            typed[name] = to_series(blank_to_null(respelled(text, self.categories[name]))).array
-        return pd.DataFrame(typed, index=index, copy=False)
+                context = Context(same_file, self.conventions, table.attrs.get("separator"), self.is_integer.get(name))
+                typed[name] = column.final_values(parsed.pop(name), context)
+            else:
+                text = normalize_unicode(column.text())
+                if name not in self.categories:  # the first file sets the spellings
+                    self.categories[name] = find_categories(text)
+                typed[name] = to_series(blank_to_null(match_categories(text, self.categories[name]))).array
+        return pd.DataFrame(typed, index=table.index, copy=False)
 
 
-def infer_and_convert(tables: list[tuple[str, pd.DataFrame]], columns: list[str]) -> tuple[Schema, list[pd.DataFrame]]:
-    """`tables` are the files' names and cells, train first."""
-    files = [_columns(table, file_name, columns) for file_name, table in tables]
-    parsed: list[dict[str, Parsed]] = [{} for _ in files]
+def infer_and_convert(files: list[tuple[str, pd.DataFrame]], names: list[str]) -> tuple[Schema, list[pd.DataFrame]]:
+    """The schema of the named columns, and each file typed by it. `files` are names and cells, train first."""
+    columns_by_file = [_raw_columns(table, file_name, names) for file_name, table in files]
+    parsed_by_file: list[dict[str, Parsed]] = [{} for _ in files]
     schema = Schema()
-    for name in columns:
-        schema.types[name], results = shared_kind([parts[name] for parts in files])
-        for of_file, result in zip(parsed, results, strict=False):
-            of_file[name] = result
-        schema._learn(name, results)
-    return schema, list(map(schema._typed, files, parsed, (table.index for _, table in tables)))
+    for name in names:
+        for file, parsed in enumerate(schema._fit_column(name, [columns[name] for columns in columns_by_file])):
+            parsed_by_file[file][name] = parsed
+    tables = [table for _, table in files]
+    return schema, list(map(schema._typed_table, tables, columns_by_file, parsed_by_file))
 
 
-def to_numbers(table: pd.DataFrame, column: str, file_name: str) -> np.ndarray:
+def to_numbers(table: pd.DataFrame, name: str, file_name: str) -> np.ndarray:
     """One column as float64, NaN where missing. Any other cell that is no number is refused by its row."""
-    part = Column(file_name, table[column])
-    parsed = part.parse_strictly(ColumnType.NUMBER)
-    in_file: Evidence = frozenset()
-    if parsed.readings and not parsed.proven:
-        others = (Column(file_name, table[name].iloc[:1000]).parse(ColumnType.NUMBER) for name in table.columns)
-        in_file = proven_by(other for other in others if not len(other.junk))
-    return chosen_values(part, parsed, in_file, frozenset(), None).copy()
+    column = RawColumn(file_name, table[name])
+    parsed = column.parse_strictly(NUMBER)
+    same_file: Evidence = frozenset()
+    if parsed.readings and not parsed.evidence:
+        others = [RawColumn(file_name, cells).parse(NUMBER) for _, cells in table.iloc[:EVIDENCE_ROWS].items()]
+        same_file = evidence_of(other for other in others if not other.n_invalid)
+    return column.final_values(parsed, Context(same_file, frozenset(), table.attrs.get("separator"))).copy()
 
 
-def _columns(table: pd.DataFrame, file_name: str, wanted: list[str]) -> dict[str, Column]:
-    table = match_columns(table, wanted)
-    if lacking := [name for name in wanted if name not in table.columns]:
-        hint = suggestion(lacking[0], set(table.columns) - set(wanted))
+def _raw_columns(table: pd.DataFrame, file_name: str, names: list[str]) -> dict[str, RawColumn]:
+    table = match_columns(table, names)
+    missing = [name for name in names if name not in table.columns]
+    if missing:
+        hint = suggestion(missing[0], set(table.columns) - set(names))
         raise InputError(
-            f"{file_name} lacks the feature {listed(lacking)}.{hint} Add it to the header, blank if unknown."
+            f"{file_name} lacks the feature {listed(missing)}.{hint} Add it to the header, blank if unknown."
         )
-    return {name: Column(file_name, table[name]) for name in wanted}
+    return {name: RawColumn(file_name, table[name]) for name in names}

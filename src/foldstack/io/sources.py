@@ -19,11 +19,14 @@ MAX_UNPACKED_BYTES = 32 * 2**30
 # Real tables shrink 3 to 100 times. Small files are exempt: a constant sample submission shrinks far more.
 MAX_EXPANSION = 500
 EXEMPT_BYTES = 256 * 2**20
+BLOCK_BYTES = 2**22
 ENDINGS = re.compile(r"(?i)(\.(csv|tsv|tab|txt|parquet|pq))?(\.(gz|xz|bz2|zst|zip))*$")
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file, or a file inside one or more zips."""
+
     path: Path
     members: tuple[str, ...] = ()  # the way down through zips, outermost first
 
@@ -42,7 +45,7 @@ class Source:
         return ENDINGS.sub("", self.name).lower()
 
     @property
-    def wrappings(self) -> int:
+    def n_layers(self) -> int:
         """How many layers of archive and compression lie around the table."""
         return len(self.members) + self.name[len(self.stem) :].count(".") - 1
 
@@ -53,13 +56,15 @@ def is_table(name: str) -> bool:
 
 
 def unpack(source: Source, keep_zip: bool = False) -> bytes:
-    with damage_refused(source), ExitStack() as stack:
+    """The table's bytes, or with `keep_zip` those of the zip that the source names."""
+    with refusing_damage(source), ExitStack() as stack:
         file = stack.enter_context(source.path.open("rb"))
         size = source.path.stat().st_size
         _check_size(source, size, size)
         stream: Any = file
         layers = Path(source.name.lower()).suffixes
-        if not source.member and not set(layers[-1:]) & {".zip", *DECOMPRESSORS}:
+        is_compressed = source.name.lower().endswith((".zip", *DECOMPRESSORS))
+        if not source.member and not is_compressed:
             return stream.read()
         for member in source.members:
             stream = stack.enter_context(_open_member(source, stream, member, file))
@@ -70,18 +75,18 @@ def unpack(source: Source, keep_zip: bool = False) -> bytes:
                 stream = stack.enter_context(DECOMPRESSORS[layer](stream))
             else:
                 break
-        return _drain(source, stream, file).getvalue()
+        return _read_all(source, stream, file).getvalue()
 
 
 @contextmanager
-def damage_refused(source: Source) -> Iterator[None]:
+def refusing_damage(source: Source) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
         raise InputError(f"{source.path} does not exist. Check the path.") from None
     # zipfile raises RuntimeError for a password and NotImplementedError, its subclass, for Deflate64.
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as fault:
-        raise InputError(f"{source.name} cannot be read ({fault}). Download it again, or unpack it by hand.") from None
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{source.name} cannot be read ({error}). Download it again, or unpack it by hand.") from None
 
 
 def _open_zstd(stream: Any) -> Any:
@@ -96,7 +101,7 @@ DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2
 def _open_member(source: Source, stream: Any, member: str | None, file: BinaryIO) -> Any:
     """The named member of a zip, or its only table."""
     # A zip is read from its end, and seeking in a compressed stream unpacks it again each time.
-    archive = zipfile.ZipFile(stream if stream is file else _drain(source, stream, file))
+    archive = zipfile.ZipFile(stream if stream is file else _read_all(source, stream, file))
     if member is None:
         tables = [name for name in archive.namelist() if is_table(name) and not Path(name).name.startswith(".")]
         if len(tables) != 1:
@@ -107,9 +112,9 @@ def _open_member(source: Source, stream: Any, member: str | None, file: BinaryIO
     return archive.open(member)
 
 
-def _drain(source: Source, stream: Any, file: BinaryIO) -> io.BytesIO:
+def _read_all(source: Source, stream: Any, file: BinaryIO) -> io.BytesIO:
     content = io.BytesIO()
-    while block := stream.read(2**22):
+    while block := stream.read(BLOCK_BYTES):
         content.write(block)
         _check_size(source, content.tell(), file.tell())  # against what was read so far, to stop a bomb early
     return content
