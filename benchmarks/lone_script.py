@@ -20,8 +20,7 @@ from harness import measure
 from foldstack.core import mapped
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.features.dataset import FoldSpec
-from foldstack.parallel.jobs import WorkerContext
-from foldstack.training.fit import fold_table
+from foldstack.features.fold_table import fold_table
 from foldstack.training.spec import read_recipe
 
 
@@ -32,9 +31,9 @@ def by_hand(folder: Folder, script: Path) -> float:
     classes, seconds = len(data.target.classes), 0.0
     goal = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
     for fold in range(data.folds.count):
-        table = fold_table(WorkerContext(1, "cpu", folder.cache / "folds", print), data, FoldSpec(fold), model.view)
+        table = fold_table(data, FoldSpec(fold), model.view)
         train, valid = data.split(FoldSpec(fold))
-        x_train, x_valid, x_test = map(table.take, (train, valid, np.array(data.asked)))
+        x_train, x_valid, x_test = map(table.take, (train, valid, np.array(data.test_rows)))
         start = time.perf_counter()
         booster = lightgbm.train(
             model.parameters | goal | {"verbose": -1},

@@ -1,7 +1,6 @@
-"""The competitor's own features: those in features.py, and those of one script."""
+"""Applying the competitor's feature functions: `add_features` in features.py, and a script's `features=`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,62 +10,87 @@ from foldstack.core.errors import InputError, suggestion
 from foldstack.io.text import TEXT
 
 AddFeatures = Callable[[pd.DataFrame], pd.DataFrame | None]
+ORDER_CHECK_COLUMNS = 8
+NUMERIC_OBJECTS = ("boolean", "integer", "floating", "mixed-integer-float")
 
 
 def with_own_features(
     rows: pd.DataFrame, ids: pd.Series, functions: Sequence[AddFeatures], drop: Sequence[str]
 ) -> pd.DataFrame:
-    """The functions see the id, so that they can join on it; a numeric one is taken away again."""
-    lent = [str(ids.name)] if ids.name not in rows and functions else []
-    if lent:
-        with suppress(pa.ArrowInvalid):
-            ids = pd.Series(pa.array(ids).cast(pa.float64()).to_numpy(zero_copy_only=False), name=ids.name)
-        rows = pd.concat([ids, rows], axis=1)
+    """The rows after each function in turn, with every column as floats, dates or strings.
+
+    Args:
+        rows: The typed input columns.
+        ids: The functions see these as a column, so that they can join on it. It is removed again if `rows` lacks it.
+        functions: Each takes the frame, and returns it with more columns, or only new columns, or edits it in place.
+        drop: Columns to remove at the end.
+    """
+    removed = set(drop)
+    if functions and ids.name not in rows:
+        rows = pd.concat([_as_numbers_if_possible(ids), rows], axis=1)
+        removed.add(str(ids.name))
     for function in functions:
-        rows = _applied(function, rows)
+        rows = _apply(function, rows)
     for name in drop:
         if name not in rows:
             raise InputError(f"There is no feature {name!r} to drop.{suggestion(name, rows.columns)}")
-    kept = {name: _typed(values) for name, values in rows.items() if name not in (*lent, *drop)}
-    return pd.DataFrame(kept, index=rows.index, copy=False)
+    columns = {name: _with_standard_type(values) for name, values in rows.items() if name not in removed}
+    return pd.DataFrame(columns, index=rows.index, copy=False)
 
 
-def _applied(function: AddFeatures, rows: pd.DataFrame) -> pd.DataFrame:
+def _as_numbers_if_possible(ids: pd.Series) -> pd.Series:
+    try:
+        numbers = pa.array(ids).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return ids
+    return pd.Series(numbers.to_numpy(zero_copy_only=False), name=ids.name)
+
+
+def _apply(function: AddFeatures, rows: pd.DataFrame) -> pd.DataFrame:
     name = getattr(function, "__name__", "The features function")
     # Before pandas 3, a shallow copy would let an edit in place through.
-    given = rows.copy(deep=pd.__version__ < "3")
-    made = function(given)
-    made = given if made is None else made
-    if not isinstance(made, pd.DataFrame) or len(made) != len(rows):
-        got = f"{len(made):,} rows" if isinstance(made, pd.DataFrame) else type(made).__name__
-        raise InputError(f"{name} got {len(rows):,} rows and returned {got}. Join with how='left', on unique keys.")
-    made = made.sort_index() if made.index.dtype.kind == "i" and not made.index.is_monotonic_increasing else made
-    made = made.reset_index(drop=True).rename(columns=str)
-    if made.columns.has_duplicates:
-        raise InputError(f"{name} returned the column {made.columns[made.columns.duplicated()][0]!r} twice.")
-    shared = [column for column in rows if column in made]
-    if any(_is_reordered(rows[column], made[column]) for column in shared[:8]):
+    argument = rows.copy(deep=pd.__version__ < "3")
+    result = function(argument)
+    if result is None:
+        result = argument
+    if not isinstance(result, pd.DataFrame) or len(result) != len(rows):
+        returned = f"{len(result):,} rows" if isinstance(result, pd.DataFrame) else type(result).__name__
+        raise InputError(
+            f"{name} got {len(rows):,} rows and returned {returned}. Join with how='left', on unique keys."
+        )
+    if result.index.dtype.kind == "i" and not result.index.is_monotonic_increasing:
+        result = result.sort_index()
+    result = result.reset_index(drop=True).rename(columns=str)
+    if result.columns.has_duplicates:
+        raise InputError(f"{name} returned the column {result.columns[result.columns.duplicated()][0]!r} twice.")
+    kept = [column for column in rows if column in result]
+    if not kept:
+        return pd.concat([rows, result], axis=1)
+    if any(_is_reordered(rows[column], result[column]) for column in kept[:ORDER_CHECK_COLUMNS]):
         raise InputError(f"{name} changed the order of the rows. Keep their index, or join with how='left'.")
-    return made if shared else pd.concat([rows, made], axis=1)
+    return result
 
 
 def _is_reordered(before: pd.Series, after: pd.Series) -> bool:
+    """The same values, in other places."""
     if before.equals(after):
         return False
-    old, new = (pd.util.hash_pandas_object(part, index=False).to_numpy() for part in (before, after))
+    old, new = (pd.util.hash_pandas_object(values, index=False).to_numpy() for values in (before, after))
     return bool(old.sum() == new.sum() and (old != new).any())
 
 
-def _typed(values: pd.Series) -> pd.Series:
-    """As floats, dates or text: the three kinds that input columns come in."""
+def _with_standard_type(values: pd.Series) -> pd.Series:
+    """As floats, dates or strings: the three types that input columns come in."""
     if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype == object:
-        numbers = pd.api.types.infer_dtype(values) in ("boolean", "integer", "floating", "mixed-integer-float")
-        values = values.astype("Float64") if numbers else values.astype(object).astype(TEXT)
+        is_numeric = pd.api.types.infer_dtype(values) in NUMERIC_OBJECTS
+        values = values.astype("Float64") if is_numeric else values.astype(object).astype(TEXT)
     if values.dtype.kind == "m":
         return values.dt.total_seconds()
     if values.dtype.kind == "M":
         return values.dt.tz_localize(None).astype("datetime64[ns]")
-    if values.dtype.kind in "biuf":
-        array = values.to_numpy(float, na_value=np.nan) if values.dtype != float else values.to_numpy()
-        return pd.Series(np.where(np.isinf(array), np.nan, array) if np.isinf(array).any() else array, copy=False)
-    return values if isinstance(values.dtype, pd.StringDtype) else values.astype(TEXT)
+    if values.dtype.kind not in "biuf":
+        return values.astype(TEXT)
+    numbers = values.to_numpy() if values.dtype == float else values.to_numpy(float, na_value=np.nan)
+    if np.isinf(numbers).any():
+        numbers = np.where(np.isinf(numbers), np.nan, numbers)
+    return pd.Series(numbers, copy=False)

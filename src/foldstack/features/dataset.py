@@ -1,34 +1,54 @@
-"""Everything that a worker needs in order to fit any model on any fold."""
+"""Everything that a worker needs in order to fit any model on any fold. All of it is stored as data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.features.base import Columns, Featurizer
-from foldstack.features.parents import Parents
-from foldstack.features.scaling import Ramps, Scaler, sample_of
+from foldstack.core.serialization import stored_as
+from foldstack.features.extra_rows import leak_mask
+from foldstack.features.preprocessing import BaseFeatures, Preprocessor
+from foldstack.features.scaling import PiecewiseLinearEncoder, Scaler, subsample
 from foldstack.folds.folds import Folds
 from foldstack.io.schema import Schema
-from foldstack.metrics.base import Metric
+from foldstack.metrics.losses import Loss, Transform
 from foldstack.metrics.target import Target
 
 ALL_ROWS = -1
-MAX_RAMPS = 280
-TargetFeatures = Callable[[pd.DataFrame, pd.Series | pd.DataFrame, pd.DataFrame], pd.DataFrame]
+HOLDOUT_PARTS = 5  # an inner holdout is one of so many parts of the training rows
+MIN_BINS, MAX_BINS, MAX_TOTAL_BINS = 6, 26, 280  # of the piecewise-linear encoding
+MIN_MISSING_SHARE = 0.002  # for a missing-value indicator
+MAX_SPARSE_SHARE = 0.03  # of non-zeros
+
+NestedOOF = dict[str, np.ndarray]  # by column of parent predictions: a value per train row, or NaN for the saved one
 
 
-class FoldSpec(NamedTuple):
-    """Which rows a job trains on. A pilot validates inside its fold's training rows."""
+@stored_as("fold_spec")
+@dataclass(frozen=True)
+class FoldSpec:
+    """Which rows a fit trains and validates on."""
 
-    fold: int
-    pilot: bool = False
-    others: tuple[int, ...] = ()  # folds that are held out with it
+    fold: int  # or ALL_ROWS
+    inner_holdout: bool = False  # validate on a part of the fold's training rows
+    also_held_out: tuple[int, ...] = ()  # further folds that join the validation set
+
+    @property
+    def held_out(self) -> list[int]:
+        return [self.fold, *self.also_held_out]
 
 
+@stored_as("parent_predictions")
+@dataclass(frozen=True)
+class ParentPredictions:
+    """Other models' predictions as features. They are kept apart, because each fold trains on its own version."""
+
+    names: list[str]
+    values: np.ndarray  # for every row of the dataset
+    scaler: Scaler
+
+
+@stored_as("dataset")
 @dataclass(frozen=True)
 class Dataset:
     """Rows are train's, then the extra labelled ones, then test's, then any new ones."""
@@ -36,63 +56,91 @@ class Dataset:
     key: str
     schema: Schema  # new rows are read with it, whatever the test file has become since
     target: Target
-    metric: Metric
+    loss: Loss
+    transform: Transform  # models learn `transform.forward(y)`
     folds: Folds
     seed: int
     y: np.ndarray
     weights: np.ndarray | None
-    barred: np.ndarray  # (fold, extra row): it would leak into that fold
-    featurizer: Featurizer
-    columns: Columns
-    scaler: Scaler
-    ramps: Ramps
-    with_blanks: np.ndarray
-    rare_count: int  # numbers that are nearly always 0
-    known_count: int  # rows that counts are taken over: all but the new ones
-    asked: range  # the rows to predict
-    frame: pd.DataFrame | None
-    target_features: TargetFeatures | None
-    parents: Parents | None = None
+    leak_mask: np.ndarray  # (fold, extra row): that fold must not train on it
+    columns: list[str]  # the input's and the competitor's, in their order
+    preprocessor: Preprocessor
+    base: BaseFeatures
+    scaler: Scaler  # of the numbers and summaries
+    piecewise: PiecewiseLinearEncoder
+    numbers_with_missing: np.ndarray
+    sparse_column_count: int  # numbers that are nearly always 0
+    known_count: int  # the rows that counts are taken over: all but the new ones
+    test_rows: range  # the rows to predict
+    frame: pd.DataFrame | None  # for View.RAW and the competitor's generators
+    parents: ParentPredictions | None = None
+    quantile: float = 0.5  # of a quantile loss
+    numbered_names: bool = False  # models of format 1 were fitted on columns named `city`, `city#1`, ...
 
     @property
     def train_count(self) -> int:
         return len(self.folds.labels)
 
-    def split(self, cut: FoldSpec) -> tuple[np.ndarray, np.ndarray]:
-        if cut.fold == ALL_ROWS:
+    @property
+    def row_count(self) -> int:
+        return len(self.base.numbers)
+
+    @property
+    def text_columns(self) -> list[str]:
+        return list(dict.fromkeys(tfidf.ngrams.column for tfidf in self.preprocessor.texts))
+
+    def split(self, spec: FoldSpec) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the training rows, and of the validation rows."""
+        if spec.fold == ALL_ROWS:
             return np.arange(len(self.y)), np.arange(0)
-        train, valid = self.folds.split(cut.fold)
-        if cut.pilot:
-            blocks = self.folds.inner_split(train, 5, self.seed)
-            last = blocks == blocks.max()
-            return (train, train) if last.all() else (train[~last], train[last])
-        held = [cut.fold, *cut.others]
-        if cut.others:
-            is_held = np.isin(self.folds.labels, held)
-            train, valid = train[~is_held[train]], np.flatnonzero(is_held)
-        return np.concatenate([train, self.train_count + np.flatnonzero(~self.barred[held].any(axis=0))]), valid
+        train, valid = self.folds.split(spec.fold)
+        if spec.inner_holdout:
+            parts = self.folds.inner_split(train, HOLDOUT_PARTS, self.seed)
+            is_last = parts == parts.max()
+            return (train, train) if is_last.all() else (train[~is_last], train[is_last])
+        if spec.also_held_out:
+            is_held_out = np.isin(self.folds.labels, spec.held_out)
+            train, valid = train[~is_held_out[train]], np.flatnonzero(is_held_out)
+        safe_extra = np.flatnonzero(~self.leak_mask[spec.held_out].any(axis=0))
+        return np.concatenate([train, self.train_count + safe_extra]), valid
+
+    def inner_folds(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """An inner fold for each of these training rows, which respects the folds' groups and time order."""
+        is_train = rows < self.train_count
+        parts = np.arange(len(rows)) % count if self.folds.times is None else np.zeros(len(rows), int)
+        parts[is_train] = self.folds.inner_split(rows[is_train], count, self.seed)
+        return parts
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """Rows that all weigh nothing count equally."""
-        return None if self.weights is None or not self.weights[rows].any() else self.weights[rows]
+        if self.weights is None or not self.weights[rows].any():
+            return None
+        return self.weights[rows]
 
-    def blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
-        """An inner split of training rows that respects the folds' groups and order."""
-        own = rows < self.train_count
-        blocks = np.zeros(len(rows), int) if self.folds.times is not None else np.arange(len(rows)) % count
-        blocks[own] = self.folds.inner_split(rows[own], count, self.seed)
-        return blocks
-
-    def asking_about(self, frame: pd.DataFrame, key: str) -> "Dataset":
-        """The same dataset, with new rows to predict in place of test's."""
-        return replace(
+    def with_new_rows(self, frame: pd.DataFrame, key: str) -> "Dataset":
+        """The same dataset, with these rows to predict in place of test's. `frame` also has any parent predictions."""
+        data = replace(
             self,
             key=key,
-            columns=self.columns.followed_by(self.featurizer.transform(frame)),
-            asked=range(self.known_count, self.known_count + len(frame)),
-            frame=None if self.frame is None else pd.concat([self.frame, frame[list(self.frame)]], ignore_index=True),
-            parents=self.parents and self.parents.followed_by(frame),
+            base=self.base.append(self.preprocessor.transform(frame)),
+            test_rows=range(self.known_count, self.known_count + len(frame)),
         )
+        if self.frame is not None:
+            data = replace(data, frame=pd.concat([self.frame, frame[list(self.frame)]], ignore_index=True))
+        if self.parents is not None:
+            values = np.vstack([self.parents.values, frame[self.parents.names].to_numpy(np.float32)])
+            data = replace(data, parents=replace(self.parents, values=values))
+        return data
+
+    def with_nested_oof(self, nested: NestedOOF | None) -> "Dataset":
+        """With parent predictions for the training rows that never saw one fold's validation rows."""
+        if self.parents is None or not nested:
+            return self
+        values = self.parents.values.copy()
+        for name, predictions in nested.items():
+            column = values[: len(predictions), self.parents.names.index(name)]
+            np.copyto(column, predictions, where=~np.isnan(predictions))
+        return replace(self, parents=replace(self.parents, values=values))
 
 
 def build_dataset(
@@ -101,75 +149,64 @@ def build_dataset(
     folds: Folds,
     frame: pd.DataFrame,
     keep_frame: bool,
-    target_features: TargetFeatures | None,
+    parent_predictions: dict[str, np.ndarray] | None = None,
 ) -> Dataset:
-    y, weights = _labels(competition)
-    featurizer = Featurizer.fit(frame, len(y), competition.id_column, forecasting=folds.times is not None)
-    columns = featurizer.transform(frame)
-    sample = sample_of(columns.numbers)
+    """Fit the features that never see the target.
+
+    Args:
+        key: Names the dataset in caches.
+        competition: Gives the target, the weights and the metric's loss.
+        folds: The shared folds.
+        frame: Train's rows, the extra ones and test's, with the competitor's features.
+        keep_frame: Needed for `View.RAW`, and for the competitor's generators.
+        parent_predictions: Further columns by name, with a value for each row of `frame`.
+    """
+    y, weights = _labels_and_weights(competition)
+    preprocessor = Preprocessor()
+    base = preprocessor.fit_transform(frame, len(y), competition.id_column, forecasting=folds.times is not None)
+    sample = subsample(base.numbers)
+    parents = None
+    if parent_predictions:
+        values = np.stack(list(parent_predictions.values()), axis=1, dtype=np.float32)
+        parents = ParentPredictions(list(parent_predictions), values, Scaler.fit(values))
     return Dataset(
         key=key,
         schema=competition.schema,
         target=competition.target,
-        metric=competition.metric,
+        loss=competition.metric.loss,
+        transform=competition.metric.transform,
         folds=folds,
         seed=competition.settings.seed,
         y=y,
         weights=weights,
-        barred=_barred_extra_rows(competition, folds),
-        featurizer=featurizer,
-        columns=columns,
-        scaler=Scaler.fit(np.hstack([sample, sample_of(columns.summaries)])),
-        ramps=Ramps.fit(sample, _ramps_per_column(len(y), sample.shape[1])),
-        with_blanks=np.flatnonzero(np.isnan(sample).mean(axis=0) > 0.002),
-        rare_count=int((np.count_nonzero(sample, axis=0) < 0.03 * len(sample)).sum()),
+        leak_mask=leak_mask(competition, folds),
+        columns=list(frame),
+        preprocessor=preprocessor,
+        base=base,
+        scaler=Scaler.fit(np.hstack([sample, subsample(base.summaries)])),
+        piecewise=PiecewiseLinearEncoder.fit(sample, _bins_per_column(len(y), sample.shape[1])),
+        numbers_with_missing=np.flatnonzero(np.isnan(sample).mean(axis=0) > MIN_MISSING_SHARE),
+        sparse_column_count=int((np.count_nonzero(sample, axis=0) < MAX_SPARSE_SHARE * len(sample)).sum()),
         known_count=len(frame),
-        asked=range(len(y), len(frame)),
-        frame=frame if keep_frame or target_features else None,
-        target_features=target_features,
+        test_rows=range(len(y), len(frame)),
+        frame=frame if keep_frame else None,
+        parents=parents,
+        quantile=competition.metric.quantile,
     )
 
 
-def _ramps_per_column(rows: int, columns: int) -> int:
-    """More rows can support finer steps. Two or three would only cost time."""
-    count = min(int(np.clip(rows**0.5 / 8, 6, 26)), MAX_RAMPS // max(1, columns))
+def _bins_per_column(row_count: int, column_count: int) -> int:
+    """More rows can support finer bins. Two or three would only cost time."""
+    supported = int(np.clip(row_count**0.5 / 8, MIN_BINS, MAX_BINS))
+    count = min(supported, MAX_TOTAL_BINS // max(1, column_count))
     return count if count > 3 else 0
 
 
-def _labels(competition: Competition) -> tuple[np.ndarray, np.ndarray | None]:
+def _labels_and_weights(competition: Competition) -> tuple[np.ndarray, np.ndarray | None]:
     """Weights average 1 over train, so that a model's regularisation means the same with and without them."""
     weights = None if competition.weights is None else competition.weights / competition.weights.mean()
     if competition.extra_y is None:
         return competition.y, weights
-    own = np.ones(len(competition.y)) if weights is None else weights
-    extra = np.full(len(competition.extra_y), competition.settings.extra_weight)
-    return np.concatenate([competition.y, competition.extra_y]), np.concatenate([own, extra])
-
-
-def _barred_extra_rows(competition: Competition, folds: Folds) -> np.ndarray:
-    """Extra rows that repeat a validation row, share its group, or do not come before it."""
-    extra, train = competition.extra, competition.train
-    if extra is None:
-        return np.zeros((folds.count, 0), bool)
-    shared = [column for column in extra if column != competition.id_column and extra[column].notna().any()]
-    own_marks, extra_marks = _marks(train[shared]), _marks(extra[shared])
-    barred = []
-    for fold in range(folds.count):
-        valid = folds.split(fold)[1]
-        leaks = extra_marks.isin(own_marks.iloc[valid])
-        if folds.column in shared:
-            theirs, ours = extra[folds.column], train[folds.column].iloc[valid]
-            leaks |= theirs.isin(ours) if folds.times is None else theirs >= ours.min()
-        barred.append(leaks.to_numpy(bool))
-    return np.array(barred)
-
-
-def _marks(rows: pd.DataFrame) -> pd.Series:
-    """Equal for copies of a row, also where one file wrote its fractions with fewer digits."""
-
-    def coarse(values: pd.Series) -> np.ndarray:
-        fraction, exponent = np.frexp(values.to_numpy())
-        return np.where(values % 1 == 0, values, np.ldexp(np.round(fraction * 2**14), exponent - 14)) + 0.0
-
-    columns = {name: coarse(values) if values.dtype.kind == "f" else values for name, values in rows.items()}
-    return pd.util.hash_pandas_object(pd.DataFrame(columns), index=False)
+    train_weights = np.ones(len(competition.y)) if weights is None else weights
+    extra_weights = np.full(len(competition.extra_y), competition.settings.extra_weight)
+    return np.concatenate([competition.y, competition.extra_y]), np.concatenate([train_weights, extra_weights])

@@ -7,7 +7,7 @@ import numpy as np
 
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.serialization import stored_as
-from foldstack.features.base import FEW_LEVELS
+from foldstack.features.preprocessing import FEW_LEVELS
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import DEFAULT, EarlyStopping, FitContext, FitResult, given_arguments, probabilities

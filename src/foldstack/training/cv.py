@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from foldstack.core.files import digest
-from foldstack.features.dataset import ALL_ROWS, Dataset, FoldSpec
-from foldstack.features.parents import NestedOOF
+from foldstack.features.dataset import ALL_ROWS, Dataset, FoldSpec, NestedOOF
 from foldstack.parallel.jobs import Job
 from foldstack.training.fit import FitSpec, FoldResult, fit_fold, predict_fold
 from foldstack.training.spec import TrainSpec
@@ -44,6 +43,7 @@ class Terms:
     may_give_up: bool = False  # there are other models, so none is better than one with a starved fold
     carry_on: Callable[[FoldResult], bool] | None = None  # asked after the first fold
     stand_ins: Callable[[], Generator[list[Job], list[Any], dict[int, NestedOOF]]] | None = None  # see levels.py
+    generators: tuple[Any, ...] = ()
 
 
 def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
@@ -52,8 +52,8 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
     cuts = [FoldSpec(fold) for fold in folds]
     advisers = {cut: [FoldSpec(other) for other in data.folds.other_folds(cut.fold) if other in folds] for cut in cuts}
     if recipe.model.iterative:
-        advisers = {cut: others or [FoldSpec(cut.fold, pilot=True)] for cut, others in advisers.items()}
-    first_round = cuts + [other for others in advisers.values() for other in others if other.pilot]
+        advisers = {cut: others or [FoldSpec(cut.fold, inner_holdout=True)] for cut, others in advisers.items()}
+    first_round = cuts + [other for others in advisers.values() for other in others if other.inner_holdout]
     refits = terms.predicts_test and needs_refit(recipe, data)
     limits: dict[str, list[int]] = {}
     stand_ins = (yield from terms.stand_ins()) if terms.stand_ins else {}
@@ -67,7 +67,7 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
         label = _label(cut, steps)
         limit = recipe.variant.limits.get(label)
         order = FitSpec(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
-        order = replace(order, nested_oof=stand_ins.get(cut.fold))
+        order = replace(order, nested_oof=stand_ins.get(cut.fold), generators=terms.generators)
         predicts_test = terms.predicts_test and (cut.fold == ALL_ROWS or not refits)
         seconds = terms.seconds * (1.3 if cut.fold == ALL_ROWS else 1)
         return job(fit_fold, f"{label}-{digest(steps)}", replace(order, seconds=seconds, predicts_test=predicts_test))
@@ -100,7 +100,9 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
             second_round[cut] = fit(cut, advised)
         else:
             steps[cut] = list(map(min, advised, taken))
-            finishing = job(predict_fold, "", fits[cut], steps[cut], terms.predicts_test and not refits)
+            finishing = job(
+                predict_fold, "", fits[cut], steps[cut], terms.predicts_test and not refits, terms.generators
+            )
             second_round[cut] = replace(finishing, checkpoint=None, wants_gpu=False, may_widen=False)
     final = fits | (yield from run(second_round))
 
@@ -111,7 +113,7 @@ def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[
     names = {name for cut in cuts for name in fits[cut].importances}
     importances = {name: float(np.mean([fits[cut].importances.get(name, 0) for cut in cuts])) for name in sorted(names)}
     return Outcome(
-        oof=data.metric.transform.inverse(oof),
+        oof=data.transform.inverse(oof),
         test=mean_prediction(data, [voter.test for voter in voters if voter.test is not None]),
         kept=[voter.model for voter in voters],
         curves=[fits[cut].curves[0] for cut in steps],
@@ -128,7 +130,7 @@ def needs_refit(recipe: TrainSpec, data: Dataset) -> bool:
 
 
 def mean_prediction(data: Dataset, predictions: list[np.ndarray]) -> np.ndarray:
-    return data.metric.transform.inverse(reduce(np.add, predictions) / len(predictions)).astype(np.float32)
+    return data.transform.inverse(reduce(np.add, predictions) / len(predictions)).astype(np.float32)
 
 
 def advised_steps(advisers: list[FoldResult]) -> list[int]:
@@ -152,5 +154,5 @@ def _far_short(taken: list[int], advised: list[int]) -> bool:
 
 
 def _label(cut: FoldSpec, steps: list[int] | None) -> str:
-    name = "all" if cut.fold == ALL_ROWS else f"{'pilot' if cut.pilot else 'fold'}{cut.fold}"
+    name = "all" if cut.fold == ALL_ROWS else f"{'pilot' if cut.inner_holdout else 'fold'}{cut.fold}"
     return f"{name}-fixed" if steps else name

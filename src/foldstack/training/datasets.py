@@ -1,6 +1,5 @@
 """Building each recipe's dataset once, for all folds, workers and later commands."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from foldstack.core.packing import pack
 from foldstack.core.scripts import read_script, working_in
 from foldstack.features.custom import AddFeatures, with_own_features
 from foldstack.features.dataset import Dataset, build_dataset
-from foldstack.features.parents import Parents
+from foldstack.features.generators.custom import CustomGenerator, custom_generators
 from foldstack.features.views import View
 from foldstack.folds.folds import Folds
 from foldstack.models.base import Model
@@ -90,22 +89,25 @@ class Datasets:
             self.get(TrainSpec("", Model()))
 
     @cached_property
+    def generators(self) -> tuple[CustomGenerator, ...]:
+        return custom_generators(self._shared)
+
+    @cached_property
     def _shared(self) -> dict[str, Any]:
         return read_script(self.competition.folder, features_file(self.competition.folder), "features").variables
 
     @cached_property
     def _library(self) -> str:
         """The file is a pickle, so it holds only for the code and the libraries that wrote it."""
-        code = [file_digest(path) for path in sorted((PACKAGE / "features").glob("*.py"))]
+        code = [file_digest(path) for path in sorted((PACKAGE / "features").rglob("*.py"))]
         return digest(code, pd.__version__, np.__version__)
 
     def _build(self, key: str, recipe: TrainSpec) -> Dataset:
         competition = self.competition
         frame = own_frame(competition, competition.test, competition.test_ids, self.functions(recipe), recipe.drop)
-        parents = Parents.of(self._parent_columns(recipe, len(frame))) if recipe.stack_on else None
-        keep_frame = View.RAW in recipe.model.view
-        data = build_dataset(key, competition, self.folds, frame, keep_frame, self._shared.get("add_target_features"))
-        return replace(data, parents=parents)
+        parents = self._parent_columns(recipe, len(frame)) if recipe.stack_on else None
+        keep_frame = View.RAW in recipe.model.view or bool(self.generators)
+        return build_dataset(key, competition, self.folds, frame, keep_frame, parents)
 
     def _parent_columns(self, recipe: TrainSpec, count: int) -> dict[str, np.ndarray]:
         competition, columns = self.competition, dict[str, np.ndarray]()

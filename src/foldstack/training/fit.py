@@ -3,7 +3,6 @@
 import math
 import time
 import warnings
-from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -11,17 +10,12 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from foldstack.core import serialization
-from foldstack.core.files import digest
 from foldstack.core.serialization import stored_as
-from foldstack.features.dataset import Dataset, FoldSpec
-from foldstack.features.fold_features import JOINED, FoldFeatures, encoded_features, own_target_features
-from foldstack.features.neighbours import neighbour_features
-from foldstack.features.parents import NestedOOF
-from foldstack.features.selection import Selection
+from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
+from foldstack.features.fold_table import FoldSteps, fold_table
 from foldstack.features.views import Table, View
 from foldstack.metrics.target import Task
 from foldstack.models.base import EarlyStopping, FitContext, FitResult, LabelledRows, Model
@@ -56,7 +50,7 @@ class FoldModel:
 
     fold: FoldSpec
     view: View
-    selection: Selection | None
+    feature_steps: FoldSteps
     models: list[TargetModel]
 
     def predict(self, table: Table, rows: np.ndarray, device: str) -> np.ndarray:
@@ -87,15 +81,13 @@ class FoldResult:
 def fit_fold(context: WorkerContext, data: Dataset, spec: FitSpec) -> FoldResult:
     """Fit, and predict too unless the number of iterations has yet to be chosen: `predict_fold` then follows."""
     import_module(spec.model.library)  # neither this nor the shared features count as the model's time
-    if data.parents and spec.nested_oof:
-        data = replace(data, parents=data.parents.with_stand_ins(spec.nested_oof))
-    table = fold_table(context, data, spec.fold, spec.model.view)
+    data = data.with_nested_oof(spec.nested_oof)
+    table = fold_table(data, spec.fold, spec.model.view, spec.generators, context.cached)
     start = time.monotonic()
     stops_early = spec.model.iterative and spec.iterations is None
     with _thread_limit(context):
         models, results = _fit_all(context, table, spec, stops_early)
-        selection = next((part.selection for part in table.fitted if part.selection), None)
-        model = FoldModel(spec.fold, spec.model.view, selection, models)
+        model = FoldModel(spec.fold, spec.model.view, table.steps, models)
         valid, test = (None, None) if stops_early else _predict(context, table, model, spec.predicts_test)
     stoppings: list[EarlyStopping | None] = [result.stopping for result in results]
     return FoldResult(
@@ -120,7 +112,7 @@ def predict_fold(
 ) -> FoldResult:
     """Truncate an early-stopped fold to the iterations that were chosen for it, and predict."""
     model: FoldModel = serialization.loads(fit.model, allow_pickle=True)
-    table = fold_table(context, data, model.fold, model.view)
+    table = fold_table(data, model.fold, model.view, generators, context.cached)
     start = time.monotonic()
     pairs = zip(model.models, iterations, strict=True)
     model = replace(model, models=[replace(each, fitted=each.fitted.truncated(count)) for each, count in pairs])
@@ -137,8 +129,8 @@ def predict_saved(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the driver names the library versions that differ, once
         model: FoldModel = serialization.loads(model_bytes, allow_pickle=True)
-    table = fold_table(context, data, model.fold, model.view, model.selection)
-    return model.predict(table, np.asarray(data.asked), context.device)
+    table = fold_table(data, model.fold, model.view, generators, context.cached, model.feature_steps)
+    return model.predict(table, np.asarray(data.test_rows), context.device)
 
 
 def _fit_all(
@@ -152,7 +144,7 @@ def _fit_all(
         train=_labelled(table, _training_rows(data, spec)),
         valid=_labelled(table, valid_rows) if stops_early else None,
         n_classes=len(data.target.classes) if data.target.is_classification else 0,
-        loss=data.metric.loss,
+        loss=data.loss,
         categories=table.categories,
         threads=context.threads,
         device=context.device,
@@ -184,7 +176,7 @@ def _training_rows(data: Dataset, spec: FitSpec) -> np.ndarray:
 
 def _labelled(table: Table, rows: np.ndarray) -> LabelledRows:
     data = table.data
-    return LabelledRows(table.take(rows), data.metric.transform.forward(data.y[rows]), data.weights_of(rows))
+    return LabelledRows(table.take(rows), data.transform.forward(data.y[rows]), data.weights_of(rows))
 
 
 def _fit_seed(data: Dataset, fold: FoldSpec, seed: int) -> int:
@@ -202,7 +194,7 @@ def _predict(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For the validation rows and the test rows, in one call, since a function model trains anew at each."""
     valid_rows = table.data.split(model.fold)[1]
-    test_rows = table.data.asked if predicts_test else range(0)
+    test_rows = table.data.test_rows if predicts_test else range(0)
     rows = np.concatenate([valid_rows, np.arange(test_rows.start, test_rows.stop)])
     predictions = model.predict(table, rows, context.device)
     return predictions[: len(valid_rows)], predictions[len(valid_rows) :]
@@ -210,32 +202,8 @@ def _predict(
 
 def _importances(table: Table, results: list[FitResult]) -> dict[str, float]:
     """The mean share of each original column. A feature made from several counts for each of them equally."""
-    origins = table.origins
     given = [np.asarray(result.importances, float) for result in results if result.importances is not None]
-    shares = [values / values.sum() for values in given if len(values) == len(origins) and values.sum() > 0]
+    shares = [values / values.sum() for values in given if len(values) == len(table.features) and values.sum() > 0]
     if not shares:
         return {}
-    codes, distinct = pd.factorize(np.array(origins, object))
-    originals = {
-        part.column for part in (*table.data.featurizer.numbers, *(key.part for key in table.data.featurizer.keys))
-    }
-    totals: Counter[str] = Counter()
-    for origin, share in zip(distinct, np.bincount(codes, np.mean(shares, axis=0)), strict=True):
-        names = [origin] if origin in originals else origin.split(JOINED)
-        totals.update(dict.fromkeys(names, share / len(names)))
-    return dict(totals)
-
-
-def fold_table(
-    context: WorkerContext, data: Dataset, cut: FoldSpec, view: View, selection: Selection | None = None
-) -> Table:
-    key, fitted = f"{data.key}-{digest(cut, selection)}", []
-    if view.is_encoded:
-        fitted.append(context.cached(f"{key}-encoded", lambda: encoded_features(data, cut, selection)))
-    if View.NEIGHBOURS in view:
-        fitted.append(context.cached(f"{key}-near", lambda: neighbour_features(data, cut, context.cached)))
-    if data.target_features:
-        fitted.append(context.cached(f"{key}-own", lambda: own_target_features(data, cut)))
-    if data.parents:
-        fitted.append(FoldFeatures(data.parents.values, data.parents.names, data.parents.scaler))
-    return Table(data, view, fitted)
+    return table.sum_by_source(np.mean(shares, axis=0))

@@ -15,12 +15,11 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.core.files import digest, read_record
 from foldstack.core.packing import unpack
-from foldstack.features.dataset import Dataset, FoldSpec
-from foldstack.features.parents import NestedOOF
+from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
 from foldstack.folds.folds import Folds
 from foldstack.parallel.jobs import Job, WorkerContext
 from foldstack.store.results import RECORD
-from foldstack.training.datasets import dataset_path, prediction_columns
+from foldstack.training.datasets import Datasets, dataset_path, prediction_columns
 from foldstack.training.fit import FitSpec, FoldResult, fit_fold
 from foldstack.training.prediction import stored_dataset
 from foldstack.training.saved_models import Kept
@@ -69,7 +68,7 @@ class Levels:
             data = stored_dataset(self.competition, kept)
             jobs = [self._job(kept, data, pair, self._spread(pair, inputs[pair])) for pair in self.pairs]
             for pair, fit in zip(self.pairs, (yield jobs), strict=True):
-                found[pair] |= prediction_columns(self.competition, name, data.metric.transform.inverse(fit.valid))
+                found[pair] |= prediction_columns(self.competition, name, data.transform.inverse(fit.valid))
         return found
 
     def _spread(self, pair: Pair, columns: NestedOOF) -> NestedOOF:
@@ -83,7 +82,8 @@ class Levels:
         folder, record = self.competition.folder, kept.record
         model, steps = unpack((kept.path / KEPT_RECIPE).read_bytes())
         first, *others = (fold for fold in range(self.folds.count) if fold % self.count in pair)
-        order = FitSpec(model, FoldSpec(first, others=tuple(others)), range(1), record["variant"]["row_share"])
+        order = FitSpec(model, FoldSpec(first, also_held_out=tuple(others)), range(1), record["variant"]["row_share"])
+        order = replace(order, generators=Datasets(self.competition, self.folds).generators)
         fixed = [round(float(np.mean(steps)))] * len(data.target.names) if steps else None
         return replace(
             self.pattern,

@@ -12,6 +12,7 @@ from foldstack.core import mapped
 from foldstack.core.files import digest
 from foldstack.core.scripts import read_script
 from foldstack.features.dataset import Dataset
+from foldstack.features.generators.custom import custom_generators
 from foldstack.features.views import View
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.models.base import Model
@@ -74,7 +75,8 @@ class Predictor:
     def _steps(self, kept: Kept, has_cards: bool) -> Steps:
         path = self.scratch / f"{kept.record['features_key']}.bin"
         data = mapped.made_once(path, lambda: self._with_new_rows(kept))
-        jobs = [Job(predict_saved, path, (model.read_bytes(),)) for model in kept.models]
+        generators = custom_generators(self._shared)
+        jobs = [Job(predict_saved, path, (model.read_bytes(), generators)) for model in kept.models]
         for job in jobs:
             job.memory = MEMORY_PER_BYTE * (len(job.args[0]) + path.stat().st_size)
             job.wants_gpu = has_cards and "torch" in kept.record["versions"]  # trees predict fast enough on a core
@@ -93,4 +95,4 @@ class Predictor:
             frame = frame.assign(**prediction_columns(self.competition, parent, self.predictions[parent]))
         with kept.loading():
             content = pd.util.hash_pandas_object(frame).sum()  # a cluster's workers keep fold features by this key
-            return data.asking_about(frame, digest(data.key, content))
+            return data.with_new_rows(frame, digest(data.key, content))

@@ -17,7 +17,7 @@ from foldstack.core.files import digest
 from foldstack.core.packing import pack
 from foldstack.core.tracebacks import shortest_traceback
 from foldstack.features.dataset import Dataset
-from foldstack.features.neighbours import check_neighbours, neighbour_seconds
+from foldstack.features.generators.neighbours import check_neighbours, neighbour_seconds
 from foldstack.features.views import Table, View
 from foldstack.folds.folds import Folds
 from foldstack.models.base import FoldSize
@@ -158,11 +158,11 @@ class Trainer:
             outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
             size = FoldSize(
                 rows=rows,
-                predicted_rows=held_out + len(data.asked),
+                predicted_rows=held_out + len(data.test_rows),
                 columns=table.expected_width,
                 outputs=outputs,
                 sparse_entries=table.sparse_entries,
-                rare_columns=data.rare_count,
+                rare_columns=data.sparse_column_count,
                 has_classes=data.target.is_classification,
                 has_text=table.has_text,
                 text_bytes=_text_bytes(data),
@@ -195,7 +195,7 @@ class Trainer:
         if recipe.stack_on:
             levels = Levels(self.competition, self.folds, recipe, job, bool(self._scheduler.cards))
             terms["stand_ins"] = levels.stand_ins
-        return Terms(job, **terms)
+        return Terms(job, generators=self.datasets.generators, **terms)
 
     def task(
         self, recipe: TrainSpec, then: Callable[[str, Any], None], seconds: float = math.inf, may_give_up: bool = False
@@ -262,7 +262,7 @@ def _text_bytes(data: Dataset) -> float:
     if data.frame is None:
         return 0
     sample = data.frame.iloc[:: max(1, len(data.frame) // 1000)]
-    columns = {terms.column for terms in data.featurizer.terms}
+    columns = set(data.text_columns)
     return sum(len(text.encode()) for column in columns for text in sample[column].dropna()) / len(sample)
 
 

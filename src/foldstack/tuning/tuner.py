@@ -114,7 +114,7 @@ class Tuner:
             loss = float(np.mean(lowest)) if lowest else math.nan
         else:
             rows = self.data.split(FoldSpec(self.recipe.only_fold or 0))[1]
-            loss = self._loss(rows, self.data.metric.transform.inverse(first.valid))
+            loss = self._loss(rows, self.data.transform.inverse(first.valid))
         return loss if math.isfinite(loss) else None
 
     def _finish(self, trial: Trial, checkpoints: Path, outcome: Any) -> None:
@@ -140,7 +140,7 @@ class Tuner:
             trial.state, trial.loss, trial.value = COMPLETE, loss, value
 
     def _loss(self, rows: np.ndarray, predictions: np.ndarray) -> float:
-        competition, metric = self.trainer.competition, self.data.metric
+        competition, metric = self.trainer.competition, self.trainer.competition.metric
         y, weights = competition.y[rows], None if competition.weights is None else competition.weights[rows]
         if stand_in := smooth_stand_in(metric, self.recipe.model):
             return stand_in(metric.transform.forward(y), metric.transform.forward(predictions), weights)

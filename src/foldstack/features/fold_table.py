@@ -1,0 +1,94 @@
+"""One fold's table: the shared features, plus those that generators fit on the fold's training rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from foldstack.core import serialization
+from foldstack.core.files import bytes_digest
+from foldstack.core.serialization import stored_as
+from foldstack.features.dataset import Dataset, FoldSpec
+from foldstack.features.generators import BUILT_IN
+from foldstack.features.generators.base import Cached, FeatureGenerator, FeatureStep, TrainingFold, uncached
+from foldstack.features.preprocessing import Feature
+from foldstack.features.scaling import Scaler, subsample
+from foldstack.features.views import FeatureBlock, Table, View
+
+
+@stored_as("feature_steps")
+@dataclass(frozen=True)
+class FittedSteps:
+    """What one generator fitted on one fold."""
+
+    steps: list[FeatureStep]
+    scaler: Scaler
+
+
+FoldSteps = tuple[FittedSteps, ...]
+
+
+@dataclass(frozen=True)
+class FoldTable(Table):
+    """A table, with the steps that a saved model keeps in order to make the same columns for new rows."""
+
+    steps: FoldSteps = ()
+
+
+def fold_table(
+    data: Dataset,
+    spec: FoldSpec,
+    view: View,
+    generators: Sequence[FeatureGenerator] = (),
+    cached: Cached = uncached,
+    steps: FoldSteps | None = None,
+) -> FoldTable:
+    """The features of one fold.
+
+    Args:
+        data: The dataset, with any new rows.
+        spec: Says which rows the generators are fitted on.
+        view: The form that the model asks for.
+        generators: The competitor's, from `custom_generators`. The view decides which built-in ones are used.
+        cached: `cached(key, compute)` shares each generator's work between models and workers.
+        steps: Those of a saved model. Nothing is then selected or fitted, and only rows outside the training rows
+            get values.
+    """
+    fold = TrainingFold(data, spec, generators, cached)
+    results = []
+    if steps is None:
+        for generator in (*BUILT_IN, *generators):
+            if generator.is_used(data, view):
+                results.append(cached(f"{fold.key}-{generator.key}", partial(_fit, generator, fold)))
+    else:
+        for fitted in steps:
+            key = bytes_digest(serialization.dumps(fitted.steps))
+            results.append((fitted, cached(f"{fold.key}-{key}", partial(_transform, fitted.steps, fold))))
+
+    blocks = []
+    for fitted, values in results:
+        features = [feature for step in fitted.steps for feature in step.describe(data)]
+        blocks.append(FeatureBlock(features, values, fitted.scaler))
+    if data.parents is not None:
+        features = [Feature(name, (name,), is_original=True) for name in data.parents.names]
+        blocks.append(FeatureBlock(features, data.parents.values, data.parents.scaler))
+    return FoldTable(data, view, blocks, tuple(fitted for fitted, _ in results))
+
+
+def _fit(generator: FeatureGenerator, fold: TrainingFold) -> tuple[FittedSteps, np.ndarray]:
+    generated = generator.fit_transform(fold)
+    values = _side_by_side([columns for _, columns in generated], fold.data.row_count)
+    return FittedSteps([step for step, _ in generated], Scaler.fit(values[subsample(fold.rows)])), values
+
+
+def _transform(steps: list[FeatureStep], fold: TrainingFold) -> np.ndarray:
+    rows = fold.other_rows
+    transformed = _side_by_side([step.transform(fold, rows) for step in steps], len(rows))
+    values = np.full((fold.data.row_count, transformed.shape[1]), np.nan, np.float32)
+    values[rows] = transformed
+    return values
+
+
+def _side_by_side(matrices: list[np.ndarray], row_count: int) -> np.ndarray:
+    return np.hstack([np.empty((row_count, 0)), *matrices], dtype=np.float32)

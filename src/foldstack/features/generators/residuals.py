@@ -1,0 +1,120 @@
+"""Scoring candidate features by how much they explain of what a quick booster gets wrong."""
+
+from bisect import insort
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from foldstack.features.scaling import Scaler
+
+SIGNIFICANT = 2.5  # standard errors
+SMOOTHING = 5.0  # rows' worth of zero that is added to each level's mean residual
+CLIP_STDS = 4
+RESCORE_BELOW = 0.9  # a candidate that has fallen below this share of the next one's score waits for its turn again
+QUANTILE_BINS, QUANTILE_SAMPLE_ROWS = 16, 512
+
+BOOSTER_ROUNDS = 30
+BOOSTER_PARAMETERS = {
+    "learning_rate": 0.25,
+    "num_leaves": 16,
+    "max_bin": 63,
+    "num_threads": 1,
+    "verbose": -1,
+    "force_col_wise": True,
+    "deterministic": True,
+    "feature_pre_filter": False,
+}
+MIN_BOOSTER_ROWS, MAX_BOOSTER_ROWS = 2000, 20_000
+MAX_BOOSTER_CELLS = 400_000
+MAX_BOOSTER_COLUMNS = 150
+SCREENING_SCALER_ROWS = 500
+TARGET_COMPONENTS = 2
+
+Candidate = TypeVar("Candidate")
+
+
+def booster_residuals(x: np.ndarray, y: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The residuals on the first principal components of `y`, and the gain of each column of `x`."""
+    import lightgbm
+
+    centred = y - y.mean(axis=0)
+    _, eigenvectors = np.linalg.eigh(centred.T @ centred)
+    components = centred @ eigenvectors[:, ::-1][:, :TARGET_COMPONENTS]
+    fitted = slice(max(MIN_BOOSTER_ROWS, min(MAX_BOOSTER_ROWS, MAX_BOOSTER_CELLS // x.shape[1])))
+    gains = np.zeros(x.shape[1])
+    used = np.arange(x.shape[1])
+    if len(used) > MAX_BOOSTER_COLUMNS:
+        covariances = centred[fitted].T @ Scaler.fit(x[:SCREENING_SCALER_ROWS]).transform(x[fitted])
+        strongest_first = np.argsort(-np.abs(covariances).max(axis=0), kind="stable")
+        used = np.sort(strongest_first[:MAX_BOOSTER_COLUMNS])
+        x = x[:, used]
+    residuals = []
+    for component in components.T:
+        label = component / (component.std() or 1)
+        train_set = lightgbm.Dataset(x[fitted], label[fitted])
+        booster = lightgbm.train(BOOSTER_PARAMETERS | {"seed": seed}, train_set, BOOSTER_ROUNDS)
+        residuals.append(label - booster.predict(x, num_threads=1))
+        gains[used] += booster.feature_importance("gain")
+    return np.array(residuals).T, gains
+
+
+class ResidualScorer:
+    """Greedy selection of groupings of the rows, each given as a code per row."""
+
+    def __init__(self, residuals: np.ndarray) -> None:
+        limit = CLIP_STDS * residuals.std()
+        clipped = residuals.clip(-limit, limit)
+        self._residuals = np.ascontiguousarray((clipped - clipped.mean(axis=0)).T)
+        self._squares = self._residuals**2
+        self._variances = self._squares.mean(axis=1)
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """What is still unexplained, as (row, component)."""
+        return self._residuals.T
+
+    def score(self, codes: np.ndarray) -> float:
+        """A z-score for whether rows that share a code also share a residual."""
+        counts = np.bincount(codes)
+        level_weights = 1 / (counts + SMOOTHING)
+        statistic = 0.0
+        for residual, square in zip(self._residuals, self._squares, strict=True):
+            # Twice the sum, over the pairs of rows in each level, of the product of their residuals.
+            pair_products = np.bincount(codes, residual) ** 2 - np.bincount(codes, square)
+            statistic += level_weights @ pair_products
+        null_variance = 2 * (self._variances @ self._variances) * (level_weights**2 @ (counts * (counts - 1.0)))
+        return float(statistic / np.sqrt(null_variance)) if null_variance else 0.0
+
+    def remove(self, codes: np.ndarray) -> None:
+        """Subtract what each level's leave-one-out mean explains."""
+        other_rows = (np.bincount(codes) - 1 + SMOOTHING)[codes]
+        for residual in self._residuals:
+            estimate = (np.bincount(codes, residual)[codes] - residual) / other_rows
+            slope = estimate @ residual / (estimate @ estimate + 1e-12)
+            residual -= np.clip(slope, 0, 1) * estimate
+        self._squares = self._residuals**2
+
+    def select(
+        self, candidates: Sequence[Candidate], codes_of: Callable[[Candidate], np.ndarray], max_count: int
+    ) -> list[Candidate]:
+        """The best, then the best at what that leaves unexplained, and so on, so that no two are redundant."""
+        queue = sorted((self.score(codes_of(candidate)), index) for index, candidate in enumerate(candidates))
+        selected: list[Candidate] = []
+        while queue and queue[-1][0] > SIGNIFICANT and len(selected) < max_count:
+            _, index = queue.pop()
+            codes = codes_of(candidates[index])
+            score = self.score(codes)
+            if queue and score < RESCORE_BELOW * queue[-1][0]:
+                insort(queue, (score, index))
+            elif score > SIGNIFICANT:
+                selected.append(candidates[index])
+                self.remove(codes)
+        return selected
+
+
+def quantile_bins(values: np.ndarray) -> np.ndarray:
+    """A code per row for its approximate quantile. The rows must be shuffled."""
+    sample = np.sort(values[:QUANTILE_SAMPLE_ROWS])
+    edges = sample[:: max(1, len(sample) // QUANTILE_BINS)]
+    return (values > edges[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)

@@ -1,0 +1,248 @@
+"""The features that never see the target: fitted once on train and test, then applied to any rows."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from foldstack.core.serialization import stored_as
+from foldstack.features.extractors import Extractor, TextLength, date_extractors, overlaps_test, token_extractors
+from foldstack.features.scaling import subsample
+from foldstack.features.text import Tfidf, fit_tfidf, is_free_text
+
+FEW_LEVELS = 32  # up to here, a category is one-hot encoded or given to a booster as it is
+MAX_NUMERIC_CATEGORICALS = 100
+MIN_REPEATED_STRINGS = 0.05  # the share of rows whose value occurs again; with fewer there is nothing to encode
+MIN_REPEATED_NUMBERS = 0.3
+MIN_COUNTED_NUMBERS = 200  # distinct values; the count of a common level only renames it
+LARGEST = 1e30  # leaves room in float32
+SAMPLE_ROWS = 5000
+MIN_GROUP_COLUMNS = 4
+MIN_ZERO_SHARE = 0.3  # of a column of amounts
+ROW_STATISTICS = ("sum", "max", "std", "nonzero")
+AMOUNTS = "amounts"
+NEIGHBOURS_SOURCE = "(neighbours)"
+
+
+class Feature(NamedTuple):
+    """What one column of a model's input is."""
+
+    name: str
+    sources: tuple[str, ...]  # the original columns, which share its importance
+    is_original: bool = False  # the column's own value, or its code
+
+
+@stored_as("categorical")
+@dataclass(frozen=True)
+class Categorical:
+    """A column whose values repeat: strings, or numbers that may be codes."""
+
+    extractor: Extractor
+    levels: pd.Index  # a missing value is a level too
+    counts: np.ndarray
+    is_string: bool
+    overlaps_test: bool
+
+    @property
+    def size(self) -> int:
+        """The number of codes. The last stands for every value that was not seen."""
+        return len(self.levels) + 1
+
+    def encode(self, values: pd.Series) -> np.ndarray:
+        positions, distinct = pd.factorize(values, use_na_sentinel=False)
+        codes = self.levels.get_indexer(distinct)
+        missing_level = np.flatnonzero(self.levels.isna())
+        if len(missing_level):  # NaN and pd.NA do not match each other
+            codes[pd.isna(distinct)] = missing_level[0]
+        codes[codes < 0] = len(self.levels)
+        return codes.astype(np.int32)[positions]
+
+
+@stored_as("base_features")
+@dataclass(frozen=True)
+class BaseFeatures:
+    """What the preprocessor makes of a set of rows."""
+
+    numbers: np.ndarray
+    summaries: np.ndarray  # counts, then row statistics
+    codes: np.ndarray  # a column per categorical
+    tfidf: sparse.csr_matrix
+
+    def append(self, other: "BaseFeatures") -> "BaseFeatures":
+        return BaseFeatures(
+            np.concatenate([self.numbers, other.numbers]),
+            np.concatenate([self.summaries, other.summaries]),
+            np.concatenate([self.codes, other.codes]),
+            sparse.vstack([self.tfidf, other.tfidf], "csr"),
+        )
+
+
+@stored_as("preprocessor")
+@dataclass
+class Preprocessor:
+    """Which features are made from a frame of floats, dates and strings."""
+
+    numbers: list[Extractor] = field(default_factory=list)
+    categoricals: list[Categorical] = field(default_factory=list)
+    texts: list[Tfidf] = field(default_factory=list)
+    counted: list[int] = field(default_factory=list)  # the categoricals that get a count feature
+    column_groups: dict[str, list[int]] = field(default_factory=dict)  # the numbers that get row statistics
+
+    def fit_transform(
+        self, frame: pd.DataFrame, labelled_count: int, id_column: str, forecasting: bool
+    ) -> BaseFeatures:
+        """The first `labelled_count` rows are train's, and the others test's."""
+        matrices = []
+        for column, values in frame.items():
+            extractors = _choose_extractors(str(column), values, labelled_count, column == id_column, forecasting)
+            for extractor in extractors:
+                self._add(extractor, extractor.extract(values), labelled_count)
+            if TextLength(str(column)) in extractors:
+                for tfidf, matrix in fit_tfidf(str(column), values):
+                    self.texts.append(tfidf)
+                    matrices.append(matrix)
+        for position, categorical in enumerate(self.categoricals):
+            if categorical.size > (FEW_LEVELS if categorical.is_string else MIN_COUNTED_NUMBERS):
+                self.counted.append(position)
+        self.column_groups = _column_groups(self.numbers, self._numbers(subsample(frame, SAMPLE_ROWS)))
+        return self._assemble(frame, matrices)
+
+    def transform(self, frame: pd.DataFrame) -> BaseFeatures:
+        return self._assemble(frame, [tfidf.transform(frame[tfidf.ngrams.column]) for tfidf in self.texts])
+
+    def describe_numbers(self) -> list[Feature]:
+        return [describe_extractor(extractor) for extractor in self.numbers]
+
+    def describe_summaries(self) -> list[Feature]:
+        features = [self.describe_categoricals((position,), "count") for position in self.counted]
+        for group in self.column_groups:
+            source = group_source(group)
+            features += [Feature(f"row_{statistic}({group})", (source,)) for statistic in ROW_STATISTICS]
+        return features
+
+    def describe_categoricals(self, positions: tuple[int, ...], function: str) -> Feature:
+        """A function of their combined levels, such as `count(city & shop)`."""
+        extractors = [self.categoricals[position].extractor for position in positions]
+        arguments = " & ".join(extractor.name for extractor in extractors)
+        return Feature(f"{function}({arguments})", tuple(dict.fromkeys(extractor.column for extractor in extractors)))
+
+    def combine_codes(self, codes: np.ndarray, positions: tuple[int, ...]) -> np.ndarray:
+        """One code, counted from 0, for each combination of these categoricals' levels."""
+        first, *others = positions
+        combined, size = codes[:, first].astype(np.int64), self.categoricals[first].size
+        for position in others:
+            combined = combined * self.categoricals[position].size + codes[:, position]
+            size *= self.categoricals[position].size
+            if size > len(combined):  # renumbered, so that a table by code is never longer than the data
+                combined, distinct = pd.factorize(combined)
+                size = len(distinct)
+        return combined
+
+    def _add(self, extractor: Extractor, values: pd.Series, labelled_count: int) -> None:
+        """As a number, a categorical, both or neither."""
+        codes, levels = pd.factorize(values, use_na_sentinel=False)
+        is_constant_in_train = codes[:labelled_count].max() == 0
+        if is_constant_in_train:
+            return
+        counts = np.bincount(codes)
+        present_counts = counts[~pd.isna(levels)]
+        repeated_share = present_counts[present_counts > 1].sum() / max(1, present_counts.sum())
+        is_string = values.dtype.kind != "f"
+        if is_string:
+            is_categorical = repeated_share >= MIN_REPEATED_STRINGS
+        else:
+            self.numbers.append(extractor)
+            has_room = len(self.categoricals) < MAX_NUMERIC_CATEGORICALS
+            is_categorical = repeated_share >= MIN_REPEATED_NUMBERS and has_room
+        if not is_categorical:
+            return
+        # Never in order of appearance, which would leak the order of the file.
+        order = _commonest_first(levels, counts) if is_string and len(levels) > FEW_LEVELS else levels.argsort()
+        overlaps = overlaps_test(codes, labelled_count)
+        self.categoricals.append(Categorical(extractor, levels[order], counts[order], is_string, overlaps))
+
+    def _numbers(self, frame: pd.DataFrame) -> np.ndarray:
+        numbers = np.empty((len(frame), len(self.numbers)), np.float32)
+        for position, extractor in enumerate(self.numbers):
+            numbers[:, position] = extractor.extract(frame[extractor.column]).to_numpy().clip(-LARGEST, LARGEST)
+        return numbers
+
+    def _assemble(self, frame: pd.DataFrame, tfidf_matrices: list[sparse.csr_matrix]) -> BaseFeatures:
+        numbers = self._numbers(frame)
+        codes = np.empty((len(frame), len(self.categoricals)), np.int32, order="F")
+        for position, categorical in enumerate(self.categoricals):
+            extractor = categorical.extractor
+            codes[:, position] = categorical.encode(extractor.extract(frame[extractor.column]))
+        summaries = []
+        for position in self.counted:
+            counts = np.append(self.categoricals[position].counts, 1)  # an unseen level occurs once
+            summaries.append(counts[codes[:, position]])
+        for members in self.column_groups.values():
+            summaries += _row_statistics(numbers[:, members])
+        no_text = sparse.csr_matrix((len(frame), 0), dtype=np.float32)
+        tfidf = sparse.hstack([no_text, *tfidf_matrices], "csr")
+        return BaseFeatures(numbers, as_matrix(summaries, len(frame)), codes, tfidf)
+
+
+def describe_extractor(extractor: Extractor) -> Feature:
+    return Feature(extractor.name, (extractor.column,), extractor.is_whole_column)
+
+
+def group_source(group: str) -> str:
+    """Row statistics have an importance of their own."""
+    return f"(row statistics of {group})"
+
+
+def as_matrix(columns: list[np.ndarray], row_count: int) -> np.ndarray:
+    matrix = np.empty((row_count, len(columns)), np.float32)
+    for position, column in enumerate(columns):
+        matrix[:, position] = column
+    return matrix
+
+
+def _choose_extractors(
+    column: str, values: pd.Series, labelled_count: int, is_id: bool, forecasting: bool
+) -> list[Extractor]:
+    if values.dtype.kind == "M":
+        return date_extractors(column, values, labelled_count, forecasting)
+    if values.dtype.kind == "f":
+        return [Extractor(column)]
+    distinct = pd.Series(values.dropna().unique())
+    if not is_id and is_free_text(distinct, len(values)):
+        return [Extractor(column), TextLength(column)]
+    if len(distinct) <= FEW_LEVELS:
+        return [Extractor(column)]
+    return [Extractor(column), *token_extractors(column, subsample(distinct, SAMPLE_ROWS), is_id)]
+
+
+def _commonest_first(levels: pd.Index, counts: np.ndarray) -> np.ndarray:
+    """Ties go by hash: alphabetical order could follow the order of the file."""
+    hashes = pd.util.hash_array(np.asarray(levels.fillna(""), object), categorize=False)
+    return np.lexsort((hashes, -counts))
+
+
+def _column_groups(extractors: list[Extractor], sample: np.ndarray) -> dict[str, list[int]]:
+    """Columns that look like the same kind of thing, so that their sum means something."""
+    groups = defaultdict(list)
+    for position, (extractor, column) in enumerate(zip(extractors, sample.T, strict=True)):
+        values = column[~np.isnan(column)]
+        if not extractor.is_whole_column or not len(values):
+            continue
+        stem = re.sub(r"\d+$", "", extractor.name)
+        if np.isin(values, (0, 1)).all():
+            groups["flags"].append(position)
+        elif values.min() == 0 and (values == 0).mean() > MIN_ZERO_SHARE:
+            groups[AMOUNTS].append(position)
+        elif stem != extractor.name:
+            groups[f"{stem}*"].append(position)
+    return {name: members for name, members in groups.items() if len(members) >= MIN_GROUP_COLUMNS}
+
+
+def _row_statistics(values: np.ndarray) -> list[np.ndarray]:
+    """In the order of ROW_STATISTICS."""
+    filled = np.nan_to_num(values.astype(float), copy=False)
+    return [filled.sum(axis=1), filled.max(axis=1), filled.std(axis=1), (filled != 0).sum(axis=1)]
