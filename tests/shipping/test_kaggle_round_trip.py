@@ -6,9 +6,12 @@ import sys
 from contextlib import closing
 
 import pytest
+from kaggle_stand_in import Dataset
 
+from foldstack.commands.kaggle import kaggle as kaggle_command
 from foldstack.core.errors import InputError
 from foldstack.kaggle.client import call
+from foldstack.kaggle.code_file import FIRST_LINE
 
 EXPORT = ("kaggle", "export", "--competition", "toy-cup", "--owner", "ada")
 DOWNLOAD = ("kaggle", "download", "--competition", "toy-cup")
@@ -49,11 +52,24 @@ def test_without_an_account_the_cli_explains_how_to_sign_in(contest, kaggle, mon
     assert not kaggle.calls
 
 
-def test_without_the_cli_the_message_says_how_to_install_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
-    with pytest.raises(InputError, match="pip install kaggle"):
+def test_the_cli_beside_python_comes_first_and_an_old_or_missing_one_is_refused(tmp_path, monkeypatch):
+    def install(folder, version):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "kaggle").write_text(f"#!/bin/sh\necho Kaggle API {version} {folder}\n")
+        (tmp_path / folder / "kaggle").chmod(0o755)
+
+    monkeypatch.setenv("PATH", f"{tmp_path}/new:{tmp_path}/old")
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "venv/python"))
+    monkeypatch.setattr("foldstack.kaggle.client.installed_version", lambda _: "2.2.5")
+    with pytest.raises(InputError, match="pip install 'kaggle>="):
         call("--version")
+    install("old", "1.7.4.5")
+    with pytest.raises(InputError, match="old/kaggle is 1.7.4.5"):
+        call("--version")
+    install("new", "2.10.0")
+    assert call("--version").endswith("new")
+    install("venv", "2.2.5")
+    assert call("--version").endswith("venv")
 
 
 def test_export_push_and_submit_a_kernel(trained, kaggle):
@@ -86,20 +102,68 @@ def test_a_push_that_fails_with_exit_status_0_is_a_failure(contest, kaggle, repl
     assert reason in said(contest.cli("kaggle", "push"), 1)
 
 
-def test_models_go_up_as_a_private_dataset_and_then_as_new_versions(trained, kaggle):
-    said(trained.cli(*EXPORT, "--inference"))
-    said(trained.cli("kaggle", "push"))
-    [archive] = (trained.folder / "kernel/models").glob("*.bin")
-    assert kaggle.uploads == [archive.read_bytes()]
-    assert kaggle.calls["CreateDataset"][0]["isPrivate"]
-    assert kaggle.calls["SaveKernel"][0]["datasetDataSources"] == ["ada/toy-cup-models"]
+@pytest.fixture
+def exported(trained, monkeypatch):
+    """Exports an inference kernel, and returns a function that runs a verb in this process."""
+    monkeypatch.setattr("foldstack.kaggle.push.POLL_SECONDS", 0)
 
-    kaggle.replies["CreateDatasetVersion"] = {"status": "Error", "error": "Quota exceeded"}
-    assert "Quota exceeded" in said(trained.cli("kaggle", "push"), 1)
-    del kaggle.replies["CreateDatasetVersion"]
-    kaggle.replies["GetDatasetStatus"] = {"status": "FAILED"}
-    assert "kernel was not pushed" in said(trained.cli("kaggle", "push"), 1)
-    assert len(kaggle.calls["SaveKernel"]) == 1
+    def command(verb, **options):
+        if verb == "export":
+            options |= {"competition": "toy-cup", "owner": "ada", "inference": True}
+        kaggle_command(verb, trained.folder, **options)
+
+    command("export")
+    return command
+
+
+OUTAGE = {"code": 503, "message": "Try later"}
+EARLIER_MODELS = [f"models-{'0' * 16}.bin"]
+
+
+def test_the_kernel_waits_for_the_new_version_of_its_models_through_failed_polls(trained, exported, kaggle):
+    [archive] = (trained.folder / "kernel/models").glob("*.bin")
+    kaggle.datasets["toy-cup-models"] = Dataset(EARLIER_MODELS)
+    kaggle.kernels["toy-cup-inference"] = {"text": f"{FIRST_LINE}\nof last week", "isPrivate": True}
+    kaggle.replies = {"GetDatasetMetadata": [OUTAGE], "GetDatasetStatus": [None, OUTAGE]}
+    exported("push")
+    assert [kernel["mounted"] for kernel in kaggle.calls["SaveKernel"]] == [[archive.name]]
+    assert "CreateDataset" not in kaggle.calls
+
+
+@pytest.mark.parametrize(
+    ("replies", "reason"),
+    [
+        ({"CreateDatasetVersion": {"status": "Error", "error": "Quota exceeded"}}, "Quota exceeded"),
+        ({"GetDatasetStatus": [None, {"status": "FAILED"}]}, "kernel was not pushed"),
+        ({"GetKernel": OUTAGE}, "Try later"),
+    ],
+)
+def test_the_kernel_is_not_pushed_after_a_failure(exported, kaggle, replies, reason):
+    kaggle.datasets["toy-cup-models"], kaggle.replies = Dataset(EARLIER_MODELS), replies
+    with pytest.raises(SystemExit, match=reason):
+        exported("push")
+    assert not kaggle.kernels
+
+
+def test_nothing_public_or_of_someone_elses_making_is_written_over(trained, exported, kaggle):
+    for kernel, dataset, reason in [
+        ({"text": "print('mine')", "isPrivate": True}, None, "did not create"),
+        ({"text": FIRST_LINE, "isPrivate": False}, None, "made public"),
+        (None, Dataset([*EARLIER_MODELS, "weights.pt"]), "did not upload"),
+        (None, Dataset(EARLIER_MODELS, is_private=False), "is public"),
+    ]:
+        kaggle.kernels = {"toy-cup-inference": kernel} if kernel else {}
+        kaggle.datasets = {"toy-cup-models": dataset} if dataset else {}
+        with pytest.raises(InputError, match=f"{reason}.* --name"):
+            exported("push")
+        assert not kaggle.uploads and "SaveKernel" not in kaggle.calls
+
+    exported("export", name="second")  # as the refusals advise
+    exported("push")
+    [archive] = (trained.folder / "kernel/models").glob("*.bin")
+    assert kaggle.uploads == [archive.read_bytes()] and kaggle.datasets["second-models"].is_private
+    assert kaggle.kernels["second-inference"]["datasetDataSources"] == ["ada/second-models"]
+    assert kaggle.kernels["second-inference"]["text"].startswith(FIRST_LINE)
 
 
 def test_a_score_comes_back_to_status_the_report_and_mlflow(trained, kaggle, monkeypatch):

@@ -14,13 +14,11 @@ from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import find_folder
 from foldstack.io.discovery import has_inputs
-from foldstack.kaggle.client import KaggleFailure
-from foldstack.kaggle.download import download
-from foldstack.kaggle.export import export
-from foldstack.kaggle.layout import Export
-from foldstack.kaggle.pushing import push
-from foldstack.kaggle.runtime import Job
-from foldstack.kaggle.submitting import fetch_scores, submit_file, submit_kernel
+from foldstack.kaggle.client import KaggleError, download
+from foldstack.kaggle.export import ExportFolder, export
+from foldstack.kaggle.push import push, submit_kernel
+from foldstack.kaggle.runtime import KernelConfig
+from foldstack.kaggle.submitting import fetch_scores, submit_file
 from foldstack.store.results import list_results
 from foldstack.training.portfolio import Portfolio
 
@@ -30,14 +28,15 @@ def kaggle(verb: str, folder: str | None = None, **options: Any) -> None:
     verbs = {"download": download, "export": _export, "push": _push, "submit": _submit, "scores": _scores}
     try:
         verbs[verb](find_folder(folder), **options)
-    except KaggleFailure as failure:
-        sys.exit(f"error: {failure}")
+    except KaggleError as error:
+        sys.exit(f"error: {error}")
 
 
 def _export(
     folder: Folder,
     competition: str,
     owner: str,
+    name: str | None = None,
     out: str | None = None,
     inference: bool = False,
     budget: float | None = None,
@@ -45,9 +44,13 @@ def _export(
     device: str = "cpu",
     datasets: Sequence[str] = (),
 ) -> None:
-    options = [f"--budget={budget}"] if budget else []
-    options += ["--device=cuda"] if device == "cuda" else []
-    options += ["--models", *models] if models else []
+    options = []
+    if budget:
+        options.append(f"--budget={budget}")
+    if device == "cuda":
+        options.append("--device=cuda")
+    if models:
+        options += ["--models", *models]
     if inference and options:
         raise InputError("--inference trains nothing. Leave out --budget, --models and --device.")
     # Whatever would stop the run on Kaggle should stop the export, where it is quick to mend.
@@ -59,24 +62,26 @@ def _export(
     for file in (settings.extra, settings.folds):
         if isinstance(file, str) and not datasets:
             say(f"A kernel carries no data. Unless {file} is the competition's own, attach it with --datasets.")
-    elsewhere = {result.name for result in list_results(folder, None, None) if result.record is None}
-    if not inference and (missed := sorted(elsewhere - {*settings.exclude, *scripts.others})):
+    external = {result.name for result in list_results(folder, None, None) if result.record is None}
+    missed = sorted(external - {*settings.exclude, *scripts.others})
+    if missed and not inference:
         say(f"A kernel carries no saved predictions, so its stack will lack {', '.join(missed)}.")
 
-    kernel = _kernel(folder, out)
-    export(folder, kernel, owner, Job(competition, tuple(options), tuple(datasets)), inference)
+    kernel = _export_folder(folder, out)
+    config = KernelConfig(competition, tuple(options), tuple(datasets))
+    export(folder, kernel, config, owner, name or competition, inference)
     say(f"To upload and run it: foldstack kaggle push {shlex.quote(str(kernel.root))}")
 
 
 def _push(folder: Folder, kernel: str | None = None) -> None:
-    push(_kernel(folder, kernel))
+    push(_export_folder(folder, kernel))
 
 
 def _submit(folder: Folder, competition: str = "", kernel: str | None = None, message: str = "") -> None:
     if kernel is None:
         submit_file(folder, competition, message)
     else:
-        submit_kernel(_kernel(folder, kernel), message)
+        submit_kernel(_export_folder(folder, kernel), message)
 
 
 def _scores(folder: Folder, competition: str) -> None:
@@ -84,5 +89,5 @@ def _scores(folder: Folder, competition: str) -> None:
         report(folder)
 
 
-def _kernel(folder: Folder, given: str | None) -> Export:
-    return Export(Path(given).expanduser().resolve() if given else folder.root / "kernel")
+def _export_folder(folder: Folder, given: str | None) -> ExportFolder:
+    return ExportFolder(Path(given).expanduser().resolve() if given else folder.root / "kernel")

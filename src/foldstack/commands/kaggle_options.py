@@ -13,18 +13,20 @@ def add_kaggle_verbs(verb: Callable[[str, str], argparse.ArgumentParser]) -> Non
     scores = verb("scores", "put each leaderboard score beside its CV score")
 
     source = submit.add_mutually_exclusive_group(required=True)
-    for each in (download, export, source, scores):
-        named = "the competition's name, as in its address"
-        each.add_argument("--competition", required=each is not source, type=_slug, metavar="SLUG", help=named)
+    slug_help = "the competition's name, as in its address"
+    for parser in (download, export, source, scores):
+        parser.add_argument("--competition", required=parser is not source, type=_slug, metavar="SLUG", help=slug_help)
 
     export.add_argument("--owner", required=True, type=_slug, metavar="NAME", help="your Kaggle user name")
+    name_help = "how its kernel's and dataset's names on Kaggle begin (default: the competition's)"
+    export.add_argument("--name", type=_slug, metavar="STEM", help=name_help)
     export.add_argument("--out", metavar="FOLDER", help="where to write it (default: kernel/, beside input/)")
-    export.add_argument("--inference", action="store_true", help="predict with the kept models instead of training")
+    export.add_argument("--inference", action="store_true", help="predict with the saved models instead of training")
     export.add_argument("--budget", type=_seconds, metavar="S", help="seconds to train on Kaggle (default: no limit)")
     export.add_argument("--models", nargs="+", metavar="NAME", help="train only these")
     export.add_argument("--device", choices=["cpu", "cuda"], help="cuda asks Kaggle for a GPU")
-    joined = "Kaggle datasets whose files join input/, such as extra data"
-    export.add_argument("--datasets", nargs="+", type=_dataset, metavar="OWNER/SLUG", help=joined)
+    datasets_help = "Kaggle datasets whose files join input/, such as extra data"
+    export.add_argument("--datasets", nargs="+", type=_dataset, metavar="OWNER/SLUG", help=datasets_help)
 
     push.add_argument("kernel", nargs="?", metavar="FOLDER", help="the export (default: kernel/, beside input/)")
     source.add_argument("--kernel", metavar="FOLDER", help="for a code competition: the export that was pushed")

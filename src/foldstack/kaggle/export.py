@@ -1,18 +1,18 @@
 """Writing the folder that `kaggle push` uploads."""
 
 import json
+import re
 import zipfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest, replacing, write_bytes, write_record
+from foldstack.core.files import digest, file_digest, read_record, replacing, write_bytes, write_record
 from foldstack.core.folder import Folder
 from foldstack.kaggle.code_file import code_file
-from foldstack.kaggle.layout import Export
-from foldstack.kaggle.runtime import Job
+from foldstack.kaggle.runtime import KernelConfig
 from foldstack.kaggle.submitting import current_submission
 from foldstack.stacking.fitted import load_stack
 from foldstack.store.results import RECORD
@@ -20,59 +20,113 @@ from foldstack.training.datasets import dataset_path
 from foldstack.training.saved_models import kept_models
 from foldstack.training.saving import KEPT_MODELS
 
-LONGEST_SLUG = 50
+MAX_SLUG_LENGTH = 50
 GPU = "NvidiaTeslaT4"
+# `push` tells by these two that a dataset on Kaggle is ours, so they must never change.
+ARCHIVE_NAME = re.compile(r"models-[0-9a-f]{16}\.bin")
+DATASET_SUBTITLE = "Fitted models, uploaded by foldstack"
 
 
-def export(folder: Folder, out: Export, owner: str, job: Job, inference: bool) -> None:
-    """A private kernel with no internet. For inference it predicts with the kept models instead of training."""
+@dataclass(frozen=True)
+class ExportFolder:
+    """Every path inside an exported kernel's folder."""
+
+    root: Path
+
+    @property
+    def code(self) -> Path:
+        return self.root / "kernel.py"
+
+    @property
+    def metadata(self) -> Path:
+        return self.root / "kernel-metadata.json"
+
+    @property
+    def dataset(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def dataset_metadata(self) -> Path:
+        return self.dataset / "dataset-metadata.json"
+
+    @property
+    def record(self) -> Path:
+        """The local submission at the time of export, and the kernel's version once it is pushed."""
+        return self.root / ".foldstack.json"
+
+    def archives(self) -> list[Path]:
+        return list(self.dataset.glob("models-*.bin"))
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.record.exists():
+            raise InputError(f"{self.root} holds no exported kernel. Make one with `foldstack kaggle export`.")
+        return read_record(self.record)
+
+
+def export(folder: Folder, out: ExportFolder, config: KernelConfig, owner: str, name: str, inference: bool) -> None:
+    """Write a private kernel with no internet.
+
+    Args:
+        folder: the competition's.
+        out: where to write it.
+        config: the competition, and how the kernel runs.
+        owner: the Kaggle user.
+        name: the start of the kernel's and the dataset's names on Kaggle.
+        inference: predict with the saved models, which become a dataset, instead of training.
+    """
     if out.root.is_relative_to(folder.src) or out.root.is_relative_to(folder.input):
         raise InputError(f"--out {out.root} lies inside the files that foldstack reads. Try --out kernel.")
     if not out.record.exists() and any(path.exists() for path in (out.code, out.metadata, out.dataset)):
         raise InputError(f"{out.root} holds a kernel or models that foldstack did not write. Choose another --out.")
-    made_from = current_submission(folder) if inference or folder.submission_record.exists() else None
+    submission = current_submission(folder) if inference or folder.submission_record.exists() else None
     model_files = _model_files(folder) if inference else []
     if inference:
         # Named by content: a kernel that starts before Kaggle has the new version cannot use the old one.
-        dataset = f"{owner}/{_slug(job.competition, 'models')}"
         archive = f"models-{digest(*map(file_digest, model_files))}.bin"
-        job = replace(job, models=(dataset, archive))
-    code = code_file(folder, job)
+        config = replace(config, models_dataset=f"{owner}/{_slug(name, 'models')}", models_archive=archive)
+    code = code_file(folder, config)
+    kernel = f"{owner}/{_slug(name, 'inference' if inference else 'foldstack')}"
 
-    write_record(out.record, {"competition": job.competition, "submission": made_from, "version": None})
+    write_record(out.record, {"competition": config.competition, "submission": submission, "version": None})
     write_bytes(out.code, code)
-    slug = _slug(job.competition, "inference" if inference else "foldstack")
-    _write_json(out.metadata, _kernel_metadata(owner, slug, out, job))
-    for earlier in out.dataset.glob("models-*.bin"):
-        earlier.unlink()
-    out.dataset_metadata.unlink(missing_ok=True)
-    if job.models:
-        _write_dataset(folder, out, model_files, *job.models)
-    say(f"Wrote the private kernel {owner}/{slug} ({len(code) // 1000} kB) to {out.root}. Nothing was uploaded.")
+    _write_json(out.metadata, _kernel_metadata(kernel, out, config))
+    for earlier in (*out.archives(), out.dataset_metadata):
+        earlier.unlink(missing_ok=True)
+    if config.models_dataset:
+        _write_dataset(folder, out, model_files, config.models_dataset, config.models_archive)
+    say(f"Wrote the private kernel {kernel} ({len(code) // 1000} kB) to {out.root}. Nothing was uploaded.")
 
 
-def _slug(competition: str, ending: str) -> str:
-    stem = competition.lower().replace("_", "-")[: LONGEST_SLUG - len(ending) - 1]
-    return "-".join(filter(None, [*stem.split("-"), ending]))
+def _slug(name: str, suffix: str) -> str:
+    stem = name.lower().replace("_", "-")[: MAX_SLUG_LENGTH - len(suffix) - 1]
+    words = [word for word in stem.split("-") if word]
+    return "-".join([*words, suffix])
 
 
-def _kernel_metadata(owner: str, slug: str, out: Export, job: Job) -> dict[str, Any]:
-    on_gpu = "--device=cuda" in job.options
-    return (
-        {
-            "id": f"{owner}/{slug}",
-            "title": slug.replace("-", " "),
-            "code_file": out.code.name,
-            "language": "python",
-            "kernel_type": "script",
-            "is_private": True,
-            "enable_internet": False,  # the CLI takes a missing key for true
-            "enable_gpu": on_gpu,
-            "competition_sources": [job.competition],
-            "dataset_sources": [*job.datasets, *(job.models or ())[:1]],
-        }
-        | ({"machine_shape": GPU} if on_gpu else {})
-    )
+def _title(reference: str) -> str:
+    """Kaggle makes the slug of owner/slug from the title."""
+    return reference.partition("/")[2].replace("-", " ")
+
+
+def _kernel_metadata(kernel: str, out: ExportFolder, config: KernelConfig) -> dict[str, Any]:
+    on_gpu = "--device=cuda" in config.options
+    metadata: dict[str, Any] = {
+        "id": kernel,
+        "title": _title(kernel),
+        "code_file": out.code.name,
+        "language": "python",
+        "kernel_type": "script",
+        "is_private": True,
+        "enable_internet": False,  # the CLI takes a missing key for true
+        "enable_gpu": on_gpu,
+        "competition_sources": [config.competition],
+        "dataset_sources": list(config.datasets),
+    }
+    if config.models_dataset:
+        metadata["dataset_sources"].append(config.models_dataset)
+    if on_gpu:
+        metadata["machine_shape"] = GPU
+    return metadata
 
 
 def _model_files(folder: Folder) -> list[Path]:
@@ -90,13 +144,13 @@ def _model_files(folder: Folder) -> list[Path]:
     return sorted(files)
 
 
-def _write_dataset(folder: Folder, out: Export, files: list[Path], dataset: str, archive: str) -> None:
+def _write_dataset(folder: Folder, out: ExportFolder, files: list[Path], dataset: str, archive: str) -> None:
     # One file, and not called .zip: the CLI skips folders, and Kaggle unpacks what it knows for an archive.
     with replacing(out.dataset / archive) as path, zipfile.ZipFile(path, "w", strict_timestamps=False) as packed:
         for file in files:
             packed.write(file, file.relative_to(folder.root))
-    title = dataset.split("/")[1].replace("-", " ")
-    _write_json(out.dataset_metadata, {"id": dataset, "title": title, "licenses": [{"name": "unknown"}]})
+    names = {"id": dataset, "title": _title(dataset), "subtitle": DATASET_SUBTITLE}
+    _write_json(out.dataset_metadata, names | {"licenses": [{"name": "unknown"}]})
     say(f"Packed {(out.dataset / archive).stat().st_size / 1e6:.1f} MB of models as the private dataset {dataset}.")
 
 

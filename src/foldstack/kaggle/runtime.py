@@ -17,23 +17,26 @@ from foldstack.io.sources import ENDINGS, unpack
 
 
 @dataclass(frozen=True)
-class Job:
+class KernelConfig:
+    """What the export decided. It is written into the kernel as a literal."""
+
     competition: str
     options: tuple[str, ...] = ()  # for `foldstack run`
     datasets: tuple[str, ...] = ()  # owner/slug; their files join input/
-    models: tuple[str, str] | None = None  # the dataset and the file with kept models, to predict without training
+    models_dataset: str | None = None  # given to predict with saved models instead of training
+    models_archive: str = ""  # the file in that dataset
 
 
-def run_kernel(home: Path, job: Job) -> None:
+def run_kernel(root: Path, config: KernelConfig) -> None:
+    """Train or predict in the folder `root`, and leave the submission where Kaggle looks for it."""
     kaggle = Path(os.environ.get("FOLDSTACK_KAGGLE_ROOT", "/kaggle")).absolute()
-    folder = Folder(home)
+    folder = Folder(root)
     with exit_on_mistake():
-        _link_inputs(folder, [_mounted(kaggle, source) for source in (job.competition, *job.datasets)])
-        if job.models:
-            dataset, archive = job.models
-            status = _predict(folder, _mounted(kaggle, dataset) / archive)
+        _link_inputs(folder, [_mount_point(kaggle, source) for source in (config.competition, *config.datasets)])
+        if config.models_dataset:
+            status = _predict(folder, _mount_point(kaggle, config.models_dataset) / config.models_archive)
         else:
-            status = _foldstack(folder, "run", *job.options)
+            status = _run_command(folder, "run", *config.options)
         # One crashed model fails the run but not the stack, and Kaggle scores nothing from a failed kernel.
         if not folder.submission.exists():
             raise SystemExit(status or 1)
@@ -45,15 +48,15 @@ def run_kernel(home: Path, job: Job) -> None:
         say(f"Wrote {working / folder.submission.name}")
 
 
-def _mounted(kaggle: Path, source: str) -> Path:
+def _mount_point(kaggle: Path, source: str) -> Path:
     """Kaggle has mounted a competition or an owner/dataset in more than one way over time."""
     owner, _, slug = source.rpartition("/")
-    places = [kaggle / "input" / ("datasets" if owner else "competitions") / source, kaggle / "input" / slug]
-    for place in places:
-        if place.is_dir():
-            return place
+    candidates = [kaggle / "input" / ("datasets" if owner else "competitions") / source, kaggle / "input" / slug]
+    for path in candidates:
+        if path.is_dir():
+            return path
     raise InputError(
-        f"Neither {places[0]} nor {places[1]} exists. Add {source} to the kernel's inputs, "
+        f"Neither {candidates[0]} nor {candidates[1]} exists. Add {source} to the kernel's inputs, "
         "or at home set FOLDSTACK_KAGGLE_ROOT to a folder that stands for /kaggle."
     )
 
@@ -78,11 +81,11 @@ def _predict(folder: Folder, archive: Path) -> int:
     if test.member:  # `predict` takes a whole file
         file = folder.root / ENDINGS.sub(r"\1", test.name, count=1)
         file.write_bytes(unpack(test))
-    return _foldstack(folder, "predict", str(file), f"--out={folder.submission}")
+    return _run_command(folder, "predict", str(file), f"--out={folder.submission}")
 
 
-def _foldstack(folder: Folder, verb: str, *arguments: str) -> int:
+def _run_command(folder: Folder, verb: str, *arguments: str) -> int:
     """The same command as at home, with the library on the path of the workers too."""
-    search = os.pathsep.join(filter(None, [str(folder.src), os.environ.get("PYTHONPATH")]))
-    line = [sys.executable, "-m", "foldstack", verb, f"--dir={folder.root}", *arguments]
-    return subprocess.run(line, cwd=folder.root, env=os.environ | {"PYTHONPATH": search}).returncode
+    python_path = os.pathsep.join(filter(None, [str(folder.src), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "foldstack", verb, f"--dir={folder.root}", *arguments]
+    return subprocess.run(command, cwd=folder.root, env=os.environ | {"PYTHONPATH": python_path}).returncode
