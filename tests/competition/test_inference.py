@@ -274,6 +274,15 @@ def test_extra_rows_take_trains_columns_and_labels(contest):
     assert list(found.extra.dtypes) == list(found.train.dtypes) and found.extra_y[:, 0].tolist() == [1, 0]
 
 
+def test_extra_rows_have_the_group_and_time_that_test_lacks(contest):
+    train, test = split(rows().assign(site=np.resize(["Ulm", "Bonn", "Jena", "Kiel", "Hof"], 500), week=lambda t: t.id))
+    contest.write(train, test.drop(columns=["site", "week"]))
+    (contest.folder / "input/more.csv").write_text("x1,Site,week,y\n1,BONN,7,1\n2,Ulm,8,\n3,,9,0\n")
+    (contest.folder / "competition.toml").write_text('metric = "auc"\nextra = "more"\ngroup = "site"\ntime = "week"')
+    found = load_competition(contest.folder)
+    assert found.extra_group.tolist() == ["Bonn", pd.NA] and found.extra_time.tolist() == [7, 9]
+
+
 def test_one_stands_for_yes_in_extra_rows_even_where_no_is_the_positive_class(contest):
     train, test = labelled("no", "yes")
     contest.write(train, test, test[["id"]].assign(y_no=0.5))

@@ -19,7 +19,7 @@ def submit(contest, labels, metric, answers, prediction):
     train, test = split(rows().assign(y=np.resize(labels, 500)))
     contest.write(train, test, test[["id"]][::-1].assign(**answers))
     found = load_competition(contest.folder, metric=metric)
-    decided = found.metric.plain_decision(found.target).apply(np.tile(prediction, (100, 1)))
+    decided = found.metric.default_decision(found.target).apply(np.tile(prediction, (100, 1)))
     table = submission_table(found, decided)
     check_submission(found, table)
     header, first, *_ = csv_bytes(table).decode().splitlines()

@@ -41,6 +41,8 @@ class Competition:
         extra_y: Their targets.
         group: The column of train that the `group` setting names. Test need not have it.
         time: The same for the `time` setting.
+        extra_group: The same column as `group` for the extra rows, if their file has it.
+        extra_time: The same for `time`.
         sample: The shape of a submission.
         notes: Sentences on what was left out, which `describe` prints.
         key: A digest of the content. Saved results are current only while it stays the same.
@@ -64,6 +66,8 @@ class Competition:
     extra_y: np.ndarray | None
     group: pd.Series | None
     time: pd.Series | None
+    extra_group: pd.Series | None
+    extra_time: pd.Series | None
     sample: SampleSubmission
     notes: tuple[str, ...]
     key: str

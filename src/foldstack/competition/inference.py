@@ -45,9 +45,8 @@ def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competi
 
     files = [(train.name, train.frame), (test.name, test.frame)]
     schema, (features, test_features) = infer_and_convert(files, roles.features)
-    extra, extra_y = None, None
-    if settings.extra:
-        extra, extra_y = read_extra_rows(find_source(folder, settings.extra), schema, target, metric)
+    extra = read_extra_rows(find_source(folder, settings.extra), schema, target, metric) if settings.extra else None
+    extra_features, extra_y = (extra.features, extra.y) if extra else (None, None)
     weights = sample_weights(folder, settings.weight, train, features, labelled) if settings.weight else None
     group = _fold_column(train, features, labelled, settings.group, "group")
     time = _fold_column(train, features, labelled, settings.time, "time")
@@ -55,7 +54,7 @@ def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competi
     metric.check(target, y, weights)
 
     # Saved results are matched by this key, so the same input must give the same key in every release.
-    content = (features, test_features, train_ids, ids.test, y, weights, extra, extra_y)
+    content = (features, test_features, train_ids, ids.test, y, weights, extra_features, extra_y)
     key = digest(
         [values_digest(part) for part in content],
         ids.column,
@@ -77,10 +76,12 @@ def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competi
         test=test_features,
         y=y,
         weights=weights,
-        extra=extra,
+        extra=extra_features,
         extra_y=extra_y,
         group=group,
         time=time,
+        extra_group=extra.column_like(group) if extra else None,
+        extra_time=extra.column_like(time) if extra else None,
         sample=shape,
         notes=_notes(roles.train_only, n_unlabelled=len(train) - len(y), n_not_asked=len(test) - len(shape.rows)),
         key=key,

@@ -1,5 +1,7 @@
 """What settings add to the training rows: sample weights, and extra rows from another file."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 
@@ -11,7 +13,7 @@ from foldstack.core.scripts import working_in
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
 from foldstack.io.sources import Source
-from foldstack.io.text import TEXT
+from foldstack.io.text import TEXT, blank_to_null, find_categories, match_categories, to_arrow, to_series
 from foldstack.metrics.base import Metric
 from foldstack.metrics.target import Target
 
@@ -45,7 +47,27 @@ def _call_weight_function(folder: Folder, weight: str, train: pd.DataFrame) -> n
     return weights
 
 
-def read_extra_rows(source: Source, schema: Schema, target: Target, metric: Metric) -> tuple[pd.DataFrame, np.ndarray]:
+@dataclass(frozen=True)
+class ExtraRows:
+    cells: RawTable  # its labelled rows
+    features: pd.DataFrame
+    y: np.ndarray
+
+    def column_like(self, column: pd.Series | None) -> pd.Series | None:
+        """Its values of train's group or time column, or None if it has none that can be compared with those."""
+        name = None if column is None else self.cells.find(str(column.name))
+        if column is None or name is None:
+            return None
+        if column.name in self.features:
+            return self.features[column.name]
+        if column.dtype == TEXT:
+            text = match_categories(to_arrow(self.cells.text(name)), find_categories(to_arrow(column).drop_null()))
+            return to_series(blank_to_null(text), name=column.name)
+        values = self.cells.values(name)
+        return values.reset_index(drop=True).rename(column.name) if values.dtype == column.dtype else None
+
+
+def read_extra_rows(source: Source, schema: Schema, target: Target, metric: Metric) -> ExtraRows:
     """The features and `y` of its rows that have a target. A feature that it lacks is missing."""
     table = RawTable.read(source).match_columns([*schema.types, *target.names])
     place = f"{table.name}, the extra data,"
@@ -62,4 +84,5 @@ def read_extra_rows(source: Source, schema: Schema, target: Target, metric: Metr
         raise InputError(f"{place} has no row with a target. Remove extra from competition.toml.")
     cells = table.frame.assign(**dict.fromkeys(missing, pd.Series("", table.frame.index, TEXT)))
     # Renumbered only afterwards, so that a refusal names the row as it is in the file.
-    return schema.convert(cells[labelled], table.name).reset_index(drop=True), y[labelled]
+    features = schema.convert(cells[labelled], table.name).reset_index(drop=True)
+    return ExtraRows(replace(table, frame=table.frame[labelled]), features, y[labelled])
