@@ -16,6 +16,7 @@ from foldstack import load_competition
 from foldstack.competition.ids import positions
 from foldstack.competition.targets import encode_target
 from foldstack.io.raw_table import RawTable
+from foldstack.stacking.fitted import load_stack
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,6 @@ def hidden_answers(folder: Path, hidden: Path) -> np.ndarray:
 
 def hidden_score(folder: Path, model: str | None = None, hidden: Path | None = None) -> float:
     """Of one model's saved test predictions, or of the stack's."""
-    from foldstack.core.packing import unpack
-
     competition = load_competition(folder)
 
     def saved(name: str) -> np.ndarray:
@@ -79,6 +78,6 @@ def hidden_score(folder: Path, model: str | None = None, hidden: Path | None = N
     y = hidden_answers(folder, hidden or folder / "hidden.csv")
     if model:
         return competition.metric.score(competition.target, y, saved(model).astype(float))
-    stack = unpack(competition.folder.fitted_stack.read_bytes())
+    stack = load_stack(competition.folder)
     blended = stack.predict({name: saved(name) for name in stack.needs}, competition.test)
     return competition.metric.score(competition.target, y, blended, None, stack.decision)

@@ -18,8 +18,8 @@ def softmax(scores):
     return np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
 
 
-def _draw(chances, rng):
-    return (chances.cumsum(axis=1) < rng.random((len(chances), 1))).sum(axis=1, keepdims=True)
+def _draw(probabilities, rng):
+    return (probabilities.cumsum(axis=1) < rng.random((len(probabilities), 1))).sum(axis=1, keepdims=True)
 
 
 # Outputs, the link from the hidden signal to predictions, and the targets given those.

@@ -297,7 +297,7 @@ def _importance_sample(importance: np.ndarray, n_rows: int) -> tuple[np.ndarray,
 def non_negative_minimum(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """The w >= 0 that minimises w @ matrix @ w / 2 - vector @ w, by block principal pivoting.
 
-    scipy.optimize.nnls gives the same, but takes about 0.3 s to import, which is as long as a small stack takes in all.
+    scipy.optimize.nnls gives the same, but takes 0.2 s to import, which is as long as a small stack takes in all.
     """
     size = len(vector)
     is_free = np.ones(size, dtype=bool)

@@ -42,21 +42,23 @@ def multiclass(contest):
     ],
 )
 def test_binary_predictions_are_joined_by_id_in_any_plain_form(binary, columns, suffix):
-    chances = binary.model()
-    assert np.allclose(whole(drop_in(binary, columns(chances[:, 0]), suffix=suffix)), chances, atol=1e-5)
+    probabilities = binary.model()
+    assert np.allclose(whole(drop_in(binary, columns(probabilities[:, 0]), suffix=suffix)), probabilities, atol=1e-5)
 
 
 def test_the_true_target_and_renumbered_folds_may_sit_beside_the_prediction(binary):
-    chances = binary.model()
-    saved = drop_in(binary, {"pred": chances[:, 0]}, lambda t: t.assign(y=binary.train.y, fold=5 - binary.folds.labels))
-    assert np.allclose(whole(saved), chances, atol=1e-6)
+    probabilities = binary.model()
+    saved = drop_in(
+        binary, {"pred": probabilities[:, 0]}, lambda t: t.assign(y=binary.train.y, fold=5 - binary.folds.labels)
+    )
+    assert np.allclose(whole(saved), probabilities, atol=1e-6)
 
 
 @pytest.mark.parametrize("form", [lambda p: p, lambda p: np.log(p) + 3])
 def test_class_columns_are_found_by_name(multiclass, form):
-    chances = multiclass.model()
-    columns = {f"y_{CLASSES[n]}": form(chances)[:, n] for n in (2, 0, 3, 1)}
-    assert np.allclose(whole(drop_in(multiclass, columns)), chances, atol=1e-5)
+    probabilities = multiclass.model()
+    columns = {f"y_{CLASSES[n]}": form(probabilities)[:, n] for n in (2, 0, 3, 1)}
+    assert np.allclose(whole(drop_in(multiclass, columns)), probabilities, atol=1e-5)
 
 
 @pytest.mark.parametrize(("labels", "answer"), [([1, 2], "y"), (["no", "yes"], "y_no")])
@@ -119,13 +121,13 @@ def test_rows_that_are_never_scored_may_be_absent(contest):
 
 
 def test_arrays_and_tables_are_saved_and_the_earlier_ones_kept(binary):
-    chances = binary.model()
-    both = np.hstack([1 - chances, chances])
-    save_predictions("mine", both[:200], chances[200:, 0], binary.folder)
-    assert np.allclose(whole(load_predictions(binary.folder)), chances, atol=1e-6)
-    table = binary.table[["id"]].assign(y=1 - chances)
+    probabilities = binary.model()
+    both = np.hstack([1 - probabilities, probabilities])
+    save_predictions("mine", both[:200], probabilities[200:, 0], binary.folder)
+    assert np.allclose(whole(load_predictions(binary.folder)), probabilities, atol=1e-6)
+    table = binary.table[["id"]].assign(y=1 - probabilities)
     save_predictions("mine", table[:200][::-1], table[200:].set_index("id")[::-1], binary.folder)
-    assert np.allclose(whole(load_predictions(binary.folder)), 1 - chances, atol=1e-6)
+    assert np.allclose(whole(load_predictions(binary.folder)), 1 - probabilities, atol=1e-6)
     assert len(list(binary.competition.folder.history.glob("mine/*/oof.parquet"))) == 1
 
 

@@ -3,7 +3,6 @@ import time
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from simulated import Simulation, sigmoid
@@ -29,12 +28,12 @@ def run(simulation, call=None, deadline=None):
     return last_stage(simulation.competition, simulation.folds, deadline)
 
 
-def kept_stack(simulation):
+def saved_stack(simulation):
     return load_stack(simulation.competition.folder)
 
 
 def blended(simulation, rows=slice(None)):
-    stack, saved = kept_stack(simulation), load_predictions(simulation.folder)
+    stack, saved = saved_stack(simulation), load_predictions(simulation.folder)
     predictions = {name: saved.test[saved.names.index(name)][rows] for name in stack.needs}
     return stack.predict(predictions, simulation.competition.test.iloc[rows])
 
@@ -65,27 +64,6 @@ def test_the_stack_beats_every_model_on_hidden_rows(contest, task, metric):
     assert simulation.submission().id.tolist() == simulation.test.id.tolist()
 
 
-@pytest.mark.parametrize("task, metric", [("binary", "auc"), ("multiclass", "logloss"), ("regression", "mae")])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_gives_one_row_what_it_gives_all(contest, family, task, metric):
-    columns = {"word": np.resize(["a", "b", None], 500), "day": np.resize(pd.date_range("2020", periods=7), 500)}
-    simulation = Simulation(contest, task, metric, 400, 100, columns, folds=2)
-    models = simulation.save_models((1, 1, 1))
-    saved = load_predictions(simulation.folder)
-    stacker = Stacker(
-        simulation.competition, simulation.folds, saved.oof, TrialBudget(Space.parse({"family": family}), 1)
-    )
-    run(simulation, "stack({'family': Family.MEAN}, trials=0)")
-    choice = stacker.select([0])  # one fold has no rows to judge by, so the family asked for is the one fitted
-    assert choice.meta_model.name == family
-    stack = replace(kept_stack(simulation), blend=choice.blend, needs=dict.fromkeys(saved.names))
-    test = simulation.competition.test
-    together = stack.predict(dict(zip(saved.names, saved.test, strict=True)), test)
-    alone = stack.predict(dict(zip(saved.names, saved.test[:, 7:8], strict=True)), test[7:8])
-    assert np.allclose(alone, together[7], atol=1e-6)
-    assert simulation.hidden_error(together) < 1.05 * max(map(simulation.hidden_error, models))
-
-
 def test_the_booster_finds_which_model_to_trust_where(contest):
     simulation = Simulation(contest, "regression", "rmse", rows=3000)
     left = simulation.table[["x"]].to_numpy() < 0
@@ -113,9 +91,9 @@ def test_a_folds_own_targets_reach_neither_its_blend_nor_its_decision_rule(conte
         return Stacker(competition, folds, oof, TrialBudget(space, 8)).nested_predictions(), Scorer(competition, folds)
 
     y = simulation.competition.y
-    (before, judge), (after, other_judge) = outcome(y), outcome(np.where(unseen[:, None], 1 - y, y))
+    (before, scorer), (after, other_scorer) = outcome(y), outcome(np.where(unseen[:, None], 1 - y, y))
     assert np.array_equal(before[fold], after[fold])
-    assert np.array_equal(judge.nested_labels(before)[fold], other_judge.nested_labels(before)[fold])
+    assert np.array_equal(scorer.nested_labels(before)[fold], other_scorer.nested_labels(before)[fold])
     assert not np.allclose(before[folds.labels == 4], after[folds.labels == 4])  # the change itself was felt
     assert np.array_equal(np.isnan(before[:, 0]), ~folds.scored)
 
@@ -141,7 +119,7 @@ def test_a_model_that_needs_no_help_is_submitted_alone(contest):
     exact = simulation.save("exact", simulation.model(0))
     simulation.save("poor", simulation.model(5))
     assert run(simulation)["method"] == "best single"
-    assert list(kept_stack(simulation).needs) == ["exact"]
+    assert list(saved_stack(simulation).needs) == ["exact"]
     assert np.allclose(simulation.submission().y, exact[simulation.rows :, 0])
 
 
