@@ -1,4 +1,4 @@
-"""Predictions as others save them: under other column names, or as labels or logits."""
+"""External predictions as others save them: under other column names, or as labels or logits."""
 
 import re
 from contextlib import suppress
@@ -13,25 +13,35 @@ from foldstack.io.text import find_name
 from foldstack.metrics.losses import LOG1P
 from foldstack.metrics.target import Target, Task
 
-ROUNDING = 1e-3
+ROUNDING = 1e-3  # how far outside 0 to 1 a probability may be
+LOGITS_REACH = -0.5  # a regression on 0 and 1 strays less far, and ranks or percentages are never negative
+MAX_LOGIT = 60  # exp() of it is finite in float32
+ROWS_TO_RECOGNISE_LABELS = 500
+SPELLINGS_PER_CLASS = 4  # with more distinct values than this, a column holds scores
+LOG_ERROR_RATIO = 4  # predictions this many times closer to log(y) than to y are logarithms
 
 
 def read_outputs(
-    competition: Competition, sheet: RawTable, columns: list[str], train_rows: np.ndarray | None
+    competition: Competition, table: RawTable, columns: list[str], train_rows: np.ndarray | None
 ) -> np.ndarray:
-    """A column per output, in the file's row order. `train_rows` are the places of train's rows in an oof file."""
+    """A column per output, in the file's row order.
+
+    Args:
+        competition: Gives the outputs.
+        table: The file.
+        columns: Those that may hold predictions.
+        train_rows: In an oof file, the position of each of train's rows, or -1.
+    """
     target = competition.target
     if train_rows is not None and len(columns) > len(target.names):
-        columns = [name for name in columns if not _is_the_answer(competition, sheet, name, train_rows)]
-    if target.task == Task.MULTICLASS and len(columns) == 1:
-        labels = _labels(target, sheet, columns[0])
-        if labels is None:
-            raise InputError(f"{sheet.name} has the single column {columns[0]!r}, and it does not hold class labels.")
-        return np.where(np.isnan(labels), np.nan, labels == np.arange(len(target.classes))[:, None]).T.astype("f4")
-    values = np.empty((len(sheet), len(target.outputs)), dtype=np.float32)
+        columns = [name for name in columns if not _is_true_target(competition, table, name, train_rows)]
+    is_multiclass = target.task is Task.MULTICLASS
+    if is_multiclass and len(columns) == 1:
+        return _one_hot_labels(target, table, columns[0])
+    values = np.empty((len(table), len(target.outputs)), dtype=np.float32)
     with np.errstate(over="ignore"):
-        for place, name in enumerate(_output_columns(target, sheet, columns)):
-            values[:, place] = _floats(sheet, name) if target.task == Task.MULTICLASS else _numbers(target, sheet, name)
+        for position, name in enumerate(_output_columns(target, table, columns)):
+            values[:, position] = _numbers(table, name) if is_multiclass else _labels_or_numbers(target, table, name)
     return values
 
 
@@ -39,79 +49,99 @@ def in_saved_form(competition: Competition, oof: np.ndarray, test: np.ndarray) -
     """Probabilities, or values in the target's own units."""
     target = competition.target
     if not target.is_classification:
-        if competition.metric.transform == LOG1P and _are_logs(competition.y, oof):
+        if competition.metric.transform == LOG1P and _are_logarithms(competition.y, oof):
             raise InputError("its values look like logarithms. Save them in the target's own units.")
         return oof, test
     ranges = [(np.nanmin(part), np.nanmax(part)) for part in (oof, test)]
-    within = [least >= -ROUNDING and most <= 1 + ROUNDING for least, most in ranges]
-    if all(within):
-        oof, test = oof.clip(0, 1), test.clip(0, 1)
-    # A regression on 0 and 1 strays a little outside them, and ranks or percentages are never negative.
-    elif np.min(ranges) < -0.5 and not any(within):
-        oof, test = (_from_logits(target, part) for part in (oof, test))
-    else:
-        spans = " and ".join(f"from {least:.3g} to {most:.3g}" for least, most in ranges)
-        raise InputError(f"oof and test run {spans}, which is not clearly probabilities or logits.")
-    if target.task == Task.MULTICLASS:
-        oof, test = ((part + 1e-30) / (part + 1e-30).sum(axis=1, keepdims=True) for part in (oof, test))
-    return oof, test
+    are_probabilities = [low >= -ROUNDING and high <= 1 + ROUNDING for low, high in ranges]
+    if all(are_probabilities):
+        return _normalised(target, oof.clip(0, 1)), _normalised(target, test.clip(0, 1))
+    if np.min(ranges) < LOGITS_REACH and not any(are_probabilities):
+        return _from_logits(target, oof), _from_logits(target, test)
+    spans = " and ".join(f"from {low:.3g} to {high:.3g}" for low, high in ranges)
+    raise InputError(f"oof and test run {spans}, which is not clearly probabilities or logits.")
+
+
+def _normalised(target: Target, probabilities: np.ndarray) -> np.ndarray:
+    if target.task is not Task.MULTICLASS:
+        return probabilities
+    positive = probabilities + 1e-30  # a row of zeros becomes uniform
+    return positive / positive.sum(axis=1, keepdims=True)
 
 
 def _from_logits(target: Target, logits: np.ndarray) -> np.ndarray:
-    if target.task == Task.MULTICLASS:
-        return np.exp(logits - logits.max(axis=1, keepdims=True))
-    return 1 / (1 + np.exp(np.minimum(-logits, 60)))
+    if target.task is Task.MULTICLASS:
+        return _normalised(target, np.exp(logits - logits.max(axis=1, keepdims=True)))
+    return 1 / (1 + np.exp(np.minimum(-logits, MAX_LOGIT)))
 
 
-def _are_logs(y: np.ndarray, oof: np.ndarray) -> bool:
-    return bool(np.nanmean(np.abs(oof - LOG1P.forward(y))) < np.nanmean(np.abs(oof - y)) / 4)
+def _are_logarithms(y: np.ndarray, oof: np.ndarray) -> bool:
+    error_as_logarithms = np.nanmean(np.abs(oof - LOG1P.forward(y)))
+    return bool(LOG_ERROR_RATIO * error_as_logarithms < np.nanmean(np.abs(oof - y)))
 
 
-def _output_columns(target: Target, sheet: RawTable, columns: list[str]) -> list[str]:
+def _output_columns(target: Target, table: RawTable, columns: list[str]) -> list[str]:
     if set(target.outputs) <= set(columns):
         return list(target.outputs)
     if len(columns) == len(target.outputs) == 1:
         return columns
-    found = [_column_for(output, columns) for output in target.outputs]
-    if target.task == Task.BINARY and found == [None]:
-        found = [_column_for(target.classes[1], columns)]
-    named = [name for name in dict.fromkeys(found) if name is not None]
-    if len(named) < len(target.outputs):
-        raise InputError(f"{sheet.name} has the columns {listed(columns)}, but needs {listed(target.outputs)}.")
-    return named
+    matches = [_column_for(output, columns) for output in target.outputs]
+    if target.task is Task.BINARY and matches == [None]:
+        matches = [_column_for(target.classes[1], columns)]
+    found = [name for name in dict.fromkeys(matches) if name is not None]
+    if len(found) < len(target.outputs):
+        raise InputError(f"{table.name} has the columns {listed(columns)}, but needs {listed(target.outputs)}.")
+    return found
 
 
 def _column_for(output: str, columns: list[str]) -> str | None:
     """Its own name, or the only one that ends in it, as `Status_CL` and `prob 2` do."""
-    ending = [name for name in columns if re.search(rf"[\W_]{re.escape(output)}$", name, re.IGNORECASE)]
-    return find_name(output, columns) or (ending[0] if len(ending) == 1 else None)
+    if name := find_name(output, columns):
+        return name
+    ending_in_it = [name for name in columns if re.search(rf"[\W_]{re.escape(output)}$", name, re.IGNORECASE)]
+    return ending_in_it[0] if len(ending_in_it) == 1 else None
 
 
-def _numbers(target: Target, sheet: RawTable, column: str) -> np.ndarray:
-    cells = sheet.frame[column]
+def _one_hot_labels(target: Target, table: RawTable, column: str) -> np.ndarray:
+    labels = _labels(target, table, column)
+    if labels is None:
+        raise InputError(f"{table.name} has the single column {column!r}, and it does not hold class labels.")
+    one_hot = (labels[:, None] == np.arange(len(target.classes))).astype(np.float32)
+    one_hot[np.isnan(labels)] = np.nan
+    return one_hot
+
+
+def _labels_or_numbers(target: Target, table: RawTable, column: str) -> np.ndarray:
+    cells = table.frame[column]
     # Probabilities that happen to be all 0 or 1 must not be read as labels: 1 may name the negative class.
-    are_chances = target.is_classification and cells.dtype.kind == "f" and cells.min() >= 0 and cells.max() <= 1
-    labels = None if are_chances else _labels(target, sheet, column)
-    return _floats(sheet, column) if labels is None else labels
+    if target.is_classification and cells.dtype.kind == "f" and cells.min() >= 0 and cells.max() <= 1:
+        return _numbers(table, column)
+    labels = _labels(target, table, column)
+    return _numbers(table, column) if labels is None else labels
 
 
-def _floats(sheet: RawTable, column: str) -> np.ndarray:
-    cells = sheet.frame[column]
-    return cells.to_numpy() if cells.dtype.kind == "f" else sheet.numbers(column, "")
+def _numbers(table: RawTable, column: str) -> np.ndarray:
+    cells = table.frame[column]
+    return cells.to_numpy() if cells.dtype.kind == "f" else table.numbers(column, "")
 
 
-def _labels(target: Target, sheet: RawTable, column: str) -> np.ndarray | None:
-    """None unless every cell is a class or blank. A glance rules out a column of scores."""
-    if target.classes and sheet.frame[column].iloc[:500].nunique() <= 4 * len(target.classes):
+def _labels(target: Target, table: RawTable, column: str) -> np.ndarray | None:
+    """None unless every cell is a class or blank."""
+    if not target.classes:
+        return None
+    n_distinct = table.frame[column].iloc[:ROWS_TO_RECOGNISE_LABELS].nunique()
+    if n_distinct <= SPELLINGS_PER_CLASS * len(target.classes):
         with suppress(InputError):
-            return encode_labels(sheet, column, target)
+            return encode_labels(table, column, target)
     return None
 
 
-def _is_the_answer(competition: Competition, sheet: RawTable, column: str, train_rows: np.ndarray) -> bool:
+def _is_true_target(competition: Competition, table: RawTable, column: str, train_rows: np.ndarray) -> bool:
     """Many oof files carry the true target beside the prediction."""
-    target, present = competition.target, train_rows >= 0
-    if (name := find_name(column, target.names)) is None:
+    target, is_present = competition.target, train_rows >= 0
+    name = find_name(column, target.names)
+    if name is None:
         return False
-    truth = competition.y[present, target.names.index(name)]
-    return np.allclose(_numbers(target, sheet, column)[train_rows[present]], truth, rtol=1e-6, atol=0)
+    y = competition.y[is_present, target.names.index(name)]
+    values = _labels_or_numbers(target, table, column)[train_rows[is_present]]
+    return np.allclose(values, y, rtol=1e-6, atol=0)
