@@ -13,20 +13,43 @@ fail() {
     exit 1
 }
 
+case $OSTYPE in
+msys* | cygwin*) fail "foldstack needs Linux or macOS. On Windows, use WSL: \`wsl --install\` sets it up." ;;
+esac
+
 new_enough() {
     "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 }
 
-make_venv() {
+# Every pin in requirements.txt has a wheel for these. Under another Python, pip would compile for an hour or fail.
+has_wheels() {
+    "$1" -c '
+import sys, sysconfig
+is_usual = sys.implementation.name == "cpython" and sys.maxsize > 2**32 and not sysconfig.get_config_var("Py_GIL_DISABLED")
+sys.exit(not (is_usual and (3, 11) <= sys.version_info[:2] <= (3, 14)))' 2>/dev/null
+}
+
+choose_python() {
     local candidate
-    for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11 python; do
-        if new_enough "$candidate"; then
-            "$candidate" -m venv --clear "$venv" ||
-                fail "$candidate could not make .venv. On Debian and Ubuntu: sudo apt install python3-venv"
+    if [ -n "${PYTHON-}" ]; then
+        new_enough "$PYTHON" || fail "PYTHON=$PYTHON is not Python 3.11 or newer. Name another, or leave it out."
+        echo "$PYTHON"
+        return
+    fi
+    for candidate in python3 python3.14 python3.13 python3.12 python3.11 python; do
+        if has_wheels "$candidate"; then
+            echo "$candidate"
             return
         fi
     done
-    fail "foldstack needs Python 3.11 or newer. Install one, or name it: PYTHON=/path/to/python ./run.sh"
+    fail "foldstack's packages need Python 3.11 to 3.14. Install one, or name it: PYTHON=/path/to/python ./run.sh"
+}
+
+make_venv() {
+    local chosen
+    chosen=$(choose_python) || exit
+    "$chosen" -m venv --clear "$venv" ||
+        fail "$chosen could not make .venv. On Debian and Ubuntu: sudo apt install python3-venv"
 }
 
 # Changes whenever installing the requirements file $1 is due again.
@@ -52,7 +75,10 @@ install() (
     echo unfinished >"$notes/place"
 
     pip=("$python" -m pip install -qq --disable-pip-version-check --no-compile)
-    "${pip[@]}" $repair -r "$1" || fail "pip could not install $1; its reason is above."
+    if ! "${pip[@]}" $repair -r "$1"; then
+        has_wheels "$python" || fail "$1 needs Python 3.11 to 3.14. Delete .venv, and run this again without PYTHON."
+        fail "pip could not install $1; its reason is above."
+    fi
     # A folder from `foldstack init` has no library of its own: its requirements.txt says where that is.
     if [ "$1" = requirements.txt ] && [ -d src/foldstack ]; then
         "${pip[@]}" $repair --no-deps -e . || fail "pip could not install foldstack; its reason is above."

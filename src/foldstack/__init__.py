@@ -1,9 +1,13 @@
 """Base models over shared folds, and a stack over their saved predictions."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+if sys.platform == "win32":  # every entry point imports this first; the workers need fork() and process groups
+    raise SystemExit("error: foldstack needs Linux or macOS. On Windows, use WSL: `wsl --install` sets it up.")
 
 # Loaded on first use, so that `--help` and `status` import no data library.
 _HOMES = {
@@ -11,6 +15,7 @@ _HOMES = {
     "Split": "folds.folds",
     "SplitKind": "folds.folds",
     "View": "features.views",
+    "init": "commands.init",
     "load_competition": "competition.loading",
     "load_predictions": "commands.predictions",
     "make_folds": "commands.folds",

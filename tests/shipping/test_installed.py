@@ -8,10 +8,13 @@ import sysconfig
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import Contest, rows, split
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+import foldstack
 
 ROOT = Path(__file__).parents[2]
 
@@ -84,6 +87,33 @@ def test_init_overwrites_nothing(contest):
     assert {name: (contest.folder / name).read_text() for name in mine} == mine
     assert (contest.folder / "src/03_xgb.py").exists() and (contest.folder / "input").is_dir()
     assert contest.cli("init", "requirements.txt").returncode == 2
+
+
+def test_git_keeps_a_new_folders_empty_input_but_not_its_data(tmp_path):
+    foldstack.init(tmp_path)
+    (tmp_path / "input/train.csv").write_text("private")
+    sh("git", "init", tmp_path)
+    assert sh("git", "ls-files", "--others", "--exclude-standard", "input", cwd=tmp_path) == "input/.gitkeep"
+
+
+def test_init_saves_a_notebooks_frames_and_replaces_only_its_own(contest):
+    table = rows(60).set_index("id").sample(frac=1, random_state=0)
+    table = table.assign(mixed=[1, "a", None] * 20, band=pd.cut(table.x1, 3), day=pd.date_range("2020", periods=60))
+    table[7] = pd.Categorical(["u", None, "v"] * 20)
+    train, test = table[:40], table[40:].drop(columns="y")
+    for rows_used in (30, 40):  # as when a cell is edited and run again
+        foldstack.init(contest.folder, train=train[:rows_used], test=test)
+        competition = foldstack.load_competition(contest.folder, metric="auc")
+        assert list(competition.y.ravel()) == list(train.y[:rows_used])
+    assert list(map(int, competition.test_ids)) == list(test.index)
+    assert set(competition.train.columns) >= {"x1", "x2", "mixed", "band", "day", "7"}
+    assert competition.train["mixed"].isna().sum() == 13
+
+    rows().to_parquet(contest.folder / "input/train.parquet")
+    with pytest.raises(foldstack.InputError, match="already there"):
+        foldstack.init(contest.folder, train=train)
+    with pytest.raises(foldstack.InputError, match="must be a pandas DataFrame"):
+        foldstack.init(contest.folder, test="test.csv")
 
 
 def applies(requirement):

@@ -55,10 +55,35 @@ def test_it_installs_once_and_mends_a_change_a_stop_and_a_move(tmp_path):
     assert "no tests" in run(moved, "test").stderr
 
 
-def test_without_a_recent_python_it_says_so(tmp_path):
+def test_it_passes_over_a_python_that_has_no_wheels(tmp_path):
+    def install_python(name, version):
+        """It reports that version, and fails to make a .venv."""
+        (tmp_path / "bin" / name).write_text(
+            f"#!{sys.executable} -S\nimport sys, sysconfig\nsysconfig.get_config_vars()\nsys.version_info = {version}\n"
+            "exec(sys.argv[2]) if sys.argv[1] == '-c' else sys.exit(1)\n"
+        )
+        (tmp_path / "bin" / name).chmod(0o755)
+
+    def error(**variables):
+        done = run(tmp_path, **{"PATH": str(tmp_path / "bin"), "PYTHON": ""} | variables)
+        assert done.returncode == 1
+        return done.stderr
+
     shutil.copy(RUN_SH, tmp_path)
     (tmp_path / "bin").mkdir()
     for tool in ("bash", "dirname", "cat", "cksum"):
         (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
-    done = run(tmp_path, PATH=str(tmp_path / "bin"), PYTHON="")
-    assert done.returncode == 1 and "Python 3.11 or newer" in done.stderr
+    install_python("python3", (3, 15, 0))
+    install_python("python", (3, 10, 9))
+    assert "need Python 3.11 to 3.14" in error()
+    install_python("python3.12", (3, 12, 1))
+    assert "python3.12 could not make .venv" in error()
+    assert "python3 could not make .venv" in error(PYTHON="python3")
+    assert "PYTHON=python is not Python 3.11 or newer" in error(PYTHON="python")
+    assert "use WSL" in error(OSTYPE="msys")
+
+
+def test_on_windows_any_import_says_to_use_wsl():
+    code = "import sys; sys.platform = 'win32'; from foldstack.models import LightGBM"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 1 and "use WSL" in done.stderr and "Traceback" not in done.stderr

@@ -58,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     ui = verb("ui", "open the runs in MLflow, on this machine only")
     ui.add_argument("--port", metavar="N", type=int, help="where to serve (default: 5000)")
     init = verb("init", "lay out a new competition folder", in_folder=False)
-    init.add_argument("directory", metavar="DIR", help="new or existing; no file in it is overwritten")
+    init.add_argument("folder", metavar="DIR", help="new or existing; no file in it is overwritten")
     kaggle = verb("kaggle", "download, export a kernel, push, submit, fetch scores", in_folder=False)
     add_kaggle_verbs(partial(_verbs_of(kaggle, dest="verb"), module="kaggle"))
     return parser

@@ -5,6 +5,7 @@ import os
 import shlex
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
@@ -12,28 +13,55 @@ from foldstack.core.files import replacing
 from foldstack.core.folder import PACKAGE, TEMPLATE, Folder
 from foldstack.core.scripts import find_folder
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def init(directory: str | Path) -> None:
-    """Write the scripts, run.sh and the notebooks. A file that is already there stays as it is."""
-    folder = find_folder(directory)
-    if folder.root.exists() and not folder.root.is_dir():
-        raise InputError(f"{folder.root} is a file. Name a folder, new or existing.")
-    files = _starting_files()
-    kept = [name for name in files if os.path.lexists(folder.root / name)]
+
+def init(
+    folder: str | Path,
+    *,
+    train: "pd.DataFrame | None" = None,
+    test: "pd.DataFrame | None" = None,
+    sample: "pd.DataFrame | None" = None,
+) -> Path:
+    """Write the scripts, run.sh and the notebooks, and return the folder. A file that is already there stays as it is.
+
+    Args:
+        folder: new or existing.
+        train: the labelled rows, to be saved in input/. A named index becomes a column.
+        test: the rows to predict.
+        sample: the sample submission, if there is one.
+    """
+    home = find_folder(folder)
+    if home.root.exists() and not home.root.is_dir():
+        raise InputError(f"{home.root} is a file. Name a folder, new or existing.")
+    files = _template_files()
+    frames = {"train": train, "test": test, "sample": sample}
+    frames = {role: frame for role, frame in frames.items() if frame is not None}
+    if frames:
+        from foldstack.io.frames import save_frames  # the command line needs no data library
+
+        save_frames(home, frames)
+    existing = [name for name in files if os.path.lexists(home.root / name)]
     for name, text in files.items():
-        if name not in kept:
-            _write(folder, name, text)
-    folder.input.mkdir(exist_ok=True)
+        if name not in existing:
+            _write(home, name, text)
+    if not home.input.is_symlink() and not (home.input / ".gitkeep").exists():
+        _write(home, "input/.gitkeep", "")  # git keeps no empty folder
 
-    say(f"Wrote {len(files) - len(kept)} files to {folder.root}.")
-    if kept:
-        say(f"Kept as they were: {', '.join(kept)}.")
-    if "requirements.txt" in kept and _requirement() not in (folder.root / "requirements.txt").read_text():
+    say(f"Wrote {len(files) - len(existing)} files to {home.root}.")
+    if frames:
+        say(f"Saved {', '.join(frames)} in {home.input}. Next: foldstack.run({str(folder)!r})")
+        return home.root
+    if existing:
+        say(f"Kept as they were: {', '.join(existing)}.")
+    if "requirements.txt" in existing and _requirement().encode() not in (home.root / "requirements.txt").read_bytes():
         say(f"run.sh installs requirements.txt, so add this line to yours: {_requirement()}")
-    say(f"Put the competition's files in input/, then: {shlex.quote(str(folder.root / 'run.sh'))}")
+    say(f"Put the competition's files in input/, then: {shlex.quote(str(home.root / 'run.sh'))}")
+    return home.root
 
 
-def _starting_files() -> dict[str, str]:
+def _template_files() -> dict[str, str]:
     patterns = (PACKAGE / "template.txt").read_text().split()
     paths = sorted(path for pattern in patterns for path in TEMPLATE.glob(pattern))
     files = {str(path.relative_to(TEMPLATE)): path.read_text(encoding="utf-8") for path in paths}
@@ -53,10 +81,11 @@ def _write(folder: Folder, name: str, text: str) -> None:
 
 def _requirement() -> str:
     """Where this copy came from. Never the bare name, which on PyPI would be a stranger's package."""
-    if not TEMPLATE.is_relative_to(PACKAGE):
+    is_checkout = not TEMPLATE.is_relative_to(PACKAGE)
+    if is_checkout:
         return f"foldstack @ {TEMPLATE.as_uri()}"
     installed = next(iter(metadata.distributions(name="foldstack", path=[str(PACKAGE.parent)])), None)
-    record = installed and installed.read_text("direct_url.json")
+    record = installed.read_text("direct_url.json") if installed else None
     if not record:
         raise InputError(
             "This copy of foldstack does not record where it came from, so a new folder could not install it. "
@@ -64,8 +93,8 @@ def _requirement() -> str:
         )
     origin = json.loads(record)
     url = origin["url"]
-    if version_control := origin.get("vcs_info"):
-        url = f"{version_control['vcs']}+{url}@{version_control['commit_id']}"
-    if inner := origin.get("subdirectory"):
-        url += f"#subdirectory={inner}"
+    if "vcs_info" in origin:
+        url = f"{origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"
+    if "subdirectory" in origin:
+        url += f"#subdirectory={origin['subdirectory']}"
     return f"foldstack @ {url}"
