@@ -1,4 +1,4 @@
-"""A support vector machine over the shared folds. It bows out of large data."""
+"""A support vector machine over the shared folds. It is skipped on large data."""
 
 from foldstack import train
 from foldstack.models import SVM

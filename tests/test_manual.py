@@ -40,7 +40,11 @@ def test_the_models_on_the_page_about_extending(contest):
     lay_out(contest, ROOT / "docs/extending.md")
     done = contest.cli("run")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert sorted(path.parent.name for path in contest.folder.glob("oof/*/run.json")) == ["bayes", "nearest_mean"]
+    assert sorted(path.parent.name for path in contest.folder.glob("oof/*/run.json")) == [
+        "bayes",
+        "descent",
+        "nearest_mean",
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,142 +1,179 @@
-"""Every shipped script passes the same checks on every kind of target, through the real CV loop."""
+"""Every family, as each shipped script sets it up, passes the same checks on every kind of target."""
+
+import inspect
+import runpy
+from dataclasses import replace
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
-from helpers import Contest, rows, split
-from hypothesis import given
-from hypothesis import strategies as st
+from fitting import Problem, explained
+from helpers import rows
+from sklearn.naive_bayes import GaussianNB
 
-from foldstack import InputError, load_competition
-from foldstack.budget.costs import cost_model
-from foldstack.core.folder import TEMPLATE, Folder
-from foldstack.core.scripts import numbered_scripts
-from foldstack.features.dataset import build_dataset
-from foldstack.folds.fold_file import ensure_folds
-from foldstack.metrics.losses import Loss
-from foldstack.models import GaussianProcess, LightGBM
-from foldstack.models.base import FitContext, LabelledRows
-from foldstack.parallel.jobs import Job, WorkerContext
-from foldstack.training.cv import Terms, advised_steps, cross_validate, is_starved
-from foldstack.training.fit import FoldResult
-from foldstack.training.lines import _Draw
-from foldstack.training.spec import is_model_script, make_recipe, read_recipe
+from foldstack import InputError, models
+from foldstack.budget.costs import CostModel, cost_model, costs_of
+from foldstack.core import serialization
+from foldstack.core.folder import TEMPLATE
+from foldstack.models import EarlyStopping, FitContext, Fitted, FoldSize, LightGBM, Model, as_model
+from foldstack.models.base import LabelledRows
+from foldstack.training.fit import predict_saved
 
-SHIPPED = Folder(TEMPLATE)
-RECIPES = [read_recipe(SHIPPED, path) for path in numbered_scripts(SHIPPED).values() if is_model_script(path)]
-RECIPES = [recipe for recipe in RECIPES if recipe.model.runs_by_default]
+
+def nearest_label(x, y, x_new):
+    return y[np.abs(x_new.x1.to_numpy()[:, None] - x.x1.to_numpy()).argmin(axis=1)]
+
+
+SCRIPTS = [runpy.run_path(str(path)) | {"name": path.stem[3:]} for path in sorted(TEMPLATE.glob("src/[0-3]?_*.py"))]
+SHIPPED = {script["name"]: script["model"] for script in SCRIPTS if "model" in script}
+MODELS = {name: model for name, model in SHIPPED.items() if model.runs_by_default}  # the transformer has its own tests
+FAMILIES = {type(model).__name__: model for model in reversed(MODELS.values())}
+FAMILIES |= {"Estimator": as_model(GaussianNB()), "Function": as_model(nearest_label)}
+STORED_AS_DATA = {"LightGBM", "XGBoost", "CatBoost", "Linear", "MLP", "GaussianProcess"}
 TARGETS = {
     "auc": lambda t: t.x1 > 0,
     "accuracy": lambda t: np.where(t.index == 5, "rare", pd.cut(t.x1, [-9, -0.5, 0.5, 9], labels=list("abc"))),
     "r2": lambda t: 1000 + 50 * t.x1,
 }
+each_family = pytest.mark.parametrize("model", FAMILIES.values(), ids=FAMILIES)
+binary_only = pytest.mark.parametrize("problem", ["auc"], indirect=True)
 
 
 @pytest.fixture(scope="module", params=TARGETS)
 def problem(request, tmp_path_factory):
-    contest = Contest(tmp_path_factory.mktemp("contract"))
     table = rows(500).assign(shop=np.resize(["a", "b", "c", "d", "e", ""], 500), x2=lambda t: t.x2.mask(t.x2 > 1))
-    contest.write(*split(table.assign(y=TARGETS[request.param])))
-    competition = load_competition(contest.folder, metric=request.param, folds=3)
-    frame = pd.concat([competition.train, competition.test], ignore_index=True)
-    return competition, build_dataset("key", competition, ensure_folds(competition), frame, True, None)
+    return Problem.of(tmp_path_factory.mktemp("contract"), table.assign(y=TARGETS[request.param]), request.param)
 
 
-def outcome_of(recipe, competition, data):
-    context = WorkerContext(1, "cpu", competition.folder.cache, print)
-    steps, results = cross_validate(recipe, data, Terms(Job(print, None, ()))), None
-    while True:
-        try:
-            jobs = steps.send(results)
-        except StopIteration as stop:
-            return stop.value
-        results = [job.function(context, data, *job.args) for job in jobs]
+def test_no_family_is_left_out():
+    exported = {name for name in models.__all__ if issubclass(type(getattr(models, name)), type)}
+    families = {name for name in exported if issubclass(getattr(models, name), Model)}
+    assert families - {"Model", "Transformer"} == set(FAMILIES)
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
-def test_a_shipped_script_learns(recipe, problem):
-    competition, data = problem
-    outcome = outcome_of(recipe, competition, data)
-    assert competition.metric.score(competition.target, competition.y, outcome.oof) > 0.55
-    assert outcome.test.shape == (100, len(competition.target.outputs))
-    if competition.metric.name == "accuracy":
-        assert np.allclose(outcome.test.sum(axis=1), 1, atol=1e-5)
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_shipped_script_learns(model, problem):
+    result = problem.fit(model)
+    assert result.test.shape == (100, len(problem.data.target.outputs))
+    if result.valid.shape[1] > 1:
+        assert np.allclose(result.test.sum(axis=1), 1)
+        assert (result.valid.argmax(axis=1) == problem.valid_y()[:, 0]).mean() > 0.7
+    else:
+        assert explained(problem.valid_y(), result.valid) > 0.55
 
 
-@pytest.mark.parametrize("recipe", {type(r.model): r for r in RECIPES}.values(), ids=lambda recipe: recipe.name)
-@pytest.mark.parametrize("problem", ["auc"], indirect=True)
-def test_settings_from_a_familys_space_train_to_the_same_bytes_twice(recipe, problem):
-    model = cost_model(recipe.model.changed(**recipe.model.space(_Draw(np.random.default_rng(0))))).with_effort(0.3)
-    first, second = (outcome_of(make_recipe(None, model, "drawn"), *problem) for _ in range(2))
-    assert first.oof.tobytes() == second.oof.tobytes() and first.test.tobytes() == second.test.tobytes()
+@each_family
+@binary_only
+def test_a_fit_is_repeatable_and_its_saved_model_predicts_the_same(model, problem):
+    trial = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
+    model = cost_model(model.changed(**model.space(trial))).with_effort(0.3)
+    before = dict(model.parameters)
+    first, second = problem.fit(model), problem.fit(model)
+    assert first.valid.tobytes() == second.valid.tobytes() and first.test.tobytes() == second.test.tobytes()
+    assert model.parameters == before
+    assert np.allclose(predict_saved(problem.worker, problem.data, first.model), first.test, atol=1e-6)
+    if type(model).__name__ in STORED_AS_DATA:
+        assert serialization.loads(first.model, allow_pickle=False).view == model.view
 
 
-@pytest.mark.parametrize("problem", ["auc"], indirect=True)
-def test_a_misspelt_lightgbm_parameter_is_refused(problem):
-    with pytest.raises(InputError, match="Did you mean .num_lea"):
-        outcome_of(make_recipe(None, LightGBM(num_leafs=9), "typo"), *problem)
+@pytest.mark.parametrize("name", [name for name, model in FAMILIES.items() if model.iterative])
+@binary_only
+def test_a_truncated_model_is_the_one_that_stopped_there(name, problem):
+    model = FAMILIES[name]
+    stopped_early = problem.fit(model)
+    best = int(np.argmin(stopped_early.curves[0])) + 1
+    fixed = problem.fit(model, iterations=[best])
+    assert fixed.iterations == [best] and fixed.curves == [[]]
+    assert np.allclose(fixed.test, stopped_early.test, atol=1e-6)
 
 
-@pytest.mark.parametrize("problem", ["auc"], indirect=True)
+@pytest.mark.parametrize("name", [name for name, model in FAMILIES.items() if cost_model(model).interruptible])
+@binary_only
+def test_a_deadline_stops_an_interruptible_model(name, problem):
+    result = problem.fit(FAMILIES[name], seconds=0)
+    assert result.timed_out and result.iterations == [1]
+
+
+@each_family
+def test_costs_grow_with_rows_and_with_effort(model):
+    costs, small = cost_model(model), FoldSize(2000, 1000, 20, 1)
+    large = replace(small, rows=200_000)
+    assert 0 < costs.seconds(small) < costs.seconds(large) and 0 < costs.memory(small) < costs.memory(large)
+    assert cost_model(costs.with_effort(0.25)).seconds(large) <= costs.seconds(large)
+    assert cost_model(costs.with_effort(4)).seconds(large) >= costs.seconds(large)
+    assert costs.with_effort(1).parameters == model.parameters
+
+
+@pytest.mark.parametrize("model", SHIPPED.values(), ids=SHIPPED)
+def test_an_editor_can_complete_and_explain_a_scripts_arguments(model):
+    family = type(model)
+    arguments, documentation = inspect.signature(family).parameters, f"{family.__doc__}{family.__init__.__doc__}"
+    assert set(model.parameters) <= set(arguments) or family.__name__ == "RandomForest"
+    assert [name for name in arguments if f"{name}:" not in documentation] == []
+
+
+def test_only_given_arguments_are_recorded_and_none_is_one_of_them():
+    assert LightGBM(num_leaves=8, seed=1).describe() == {"view": "encoded", "num_leaves": 8, "seed": 1}
+    assert models.RandomForest("plain", max_features=None).describe() == {"view": "plain", "max_features": None}
+
+
+@binary_only
 def test_a_rows_prediction_comes_from_a_model_that_never_saw_it(problem):
-    def recalls(x, y, x_new):
-        return x_new.x1.isin(x.x1).to_numpy(float)
-
-    assert not outcome_of(make_recipe(None, recalls, "recalls"), *problem).oof.any()
+    assert not problem.fit(lambda x, y, x_new: x_new.x1.isin(x.x1).to_numpy(float)).valid.any()
 
 
 @pytest.mark.parametrize("name", ["gbm", "svm", "catboost", "lgbm"])
-def test_a_late_column_and_rows_that_weigh_nothing(contest, name):
+def test_a_late_column_and_rows_that_weigh_nothing(tmp_path, name):
     table = rows(700).assign(day=np.arange(700) // 5, y=lambda t: pd.cut(t.x1, [-9, -0.5, 0.5, 9], labels=list("abc")))
     weightless = table.day.between(70, 100) | ((table.y == "c") & (table.day < 70))
-    contest.write(*split(table.assign(x2=table.x2.where(table.day > 90), w=1 - weightless)))
-    competition = load_competition(contest.folder, metric="accuracy", weight="w", folds=4)
-    frame = pd.concat([competition.train, competition.test], ignore_index=True)
-    data = build_dataset("key", competition, ensure_folds(competition), frame, True, None)
-    outcome = outcome_of(next(recipe for recipe in RECIPES if recipe.name == name), competition, data)
-    assert (outcome.test.argmax(axis=1) == table.y.cat.codes[600:]).mean() > 0.6
+    table = table.assign(x2=table.x2.where(table.day > 90), w=1 - weightless)
+    problem = Problem.of(tmp_path, table, "accuracy", weight="w", folds=4)
+    results = [problem.fit(MODELS[name], fold) for fold in range(problem.data.folds.count)]
+    assert (results[-1].test.argmax(axis=1) == problem.test.y.cat.codes).mean() > 0.6
 
 
-def test_steps_come_from_the_mean_of_the_advisers_curves():
-    advisers = [FoldResult(b"", [[5, 3, 4]]), FoldResult(b"", [[5, 4, 2, 3, 6]])]
-    assert advised_steps(advisers) == [3]
+def test_early_stopping_waits_for_its_patience_and_ignores_a_creeping_loss():
+    def iterations(losses, **context):
+        stopping = EarlyStopping(FitContext(LabelledRows(None, np.empty(0)), **context), patience=3)
+        return next(number for number, loss in enumerate(losses, 1) if stopping.should_stop(loss))
+
+    assert iterations([5, 4, 4.5, 3, 3.1, 3.2, 3.3, 1]) == 7
+    assert iterations([5, 4, *(4 - 1e-6 * np.arange(1, 50))]) == 5
+    assert iterations([None] * 50, iterations=20) == 20
 
 
-def test_one_creeping_curve_does_not_outvote_the_others():
-    stopped, creeping = FoldResult(b"", [[5, 3, 4]]), FoldResult(b"", [list(np.linspace(5, 0, 5000))])
-    assert advised_steps([stopped, stopped, stopped, creeping]) == [2]
+def test_a_family_gets_default_costs_until_it_registers_its_own():
+    class Mine(Model):
+        pass
+
+    class MineToo(Mine):
+        pass
+
+    assert cost_model(MineToo()).priority() == 1
+
+    @costs_of(Mine)
+    class MyCosts(CostModel):
+        base_priority = 9
+
+    assert cost_model(MineToo()).priority() == 9
 
 
-@pytest.mark.parametrize("problem", ["r2"], indirect=True)
-def test_a_gaussian_process_finds_the_column_that_matters(problem):
-    outcome = outcome_of(make_recipe(None, GaussianProcess(), "process"), *problem)
-    assert outcome.importances["x1"] > 0.7
-    assert np.abs(outcome.oof - problem[0].y).mean() < 2  # of a spread of 50
+@binary_only
+def test_a_family_written_for_the_earlier_protocol_is_told_how_to_upgrade(problem):
+    class Renamed(Model):
+        learns_in_steps = True
 
+        def fit(self, lesson):
+            return Fitted()
 
-@given(st.integers(0, 1000), st.integers(2, 40), st.sampled_from([0, 2, 3]), st.sampled_from([0, 1, 30]))
-def test_a_gaussian_process_takes_few_rows_and_equal_ones(seed, count, classes, spread):
-    rng = np.random.default_rng(seed)
-    x = (rng.integers(0, 2, (count, 3)) * spread).astype(np.float32)
-    y = np.arange(count) % classes if classes else rng.normal(size=count)
-    context = FitContext(LabelledRows(x, y.astype(float), None), None, classes, Loss.SQUARED, {}, seed, iterations=1)
-    found = GaussianProcess(updates=8).fit(context).fitted.predict(x)
-    assert np.isfinite(found).all() and (not classes or 0 < found.min() <= found.max() < 1)
+    class Unwrapped(Model):
+        def fit(self, context):
+            return Fitted()
 
-
-def test_only_a_fold_that_the_clock_stopped_far_too_soon_is_starved():
-    advisers = [FoldResult(b"", [[9, 5, 2.1, 2, 2.2]])]
-    assert is_starved(FoldResult(b"", iterations=[2], timed_out=True), advisers)
-    assert not is_starved(FoldResult(b"", iterations=[3], timed_out=True), advisers)
-    assert not is_starved(FoldResult(b"", iterations=[2]), advisers)
-
-
-@given(st.integers(0, 1000), st.sampled_from([0, 2, 3]), st.integers(1, 70), st.sampled_from([1, 500]))
-def test_lightgbm_predicts_in_passes_what_its_library_predicts_at_once(seed, classes, rounds, smallest_leaf):
-    import lightgbm
-
-    rng = np.random.default_rng(seed)
-    x, y = rng.normal(size=(80, 3)), np.arange(80) % classes if classes else rng.normal(size=80)
-    context = FitContext(LabelledRows(x, y, None), None, classes, Loss.SQUARED, {}, seed)
-    fitted = LightGBM(n_estimators=70, min_data_in_leaf=smallest_leaf).fit(context).fitted.truncated(rounds)
-    assert np.allclose(fitted.predict(x), lightgbm.Booster(model_str=fitted.text).predict(x, num_iteration=rounds))
+    with pytest.raises(InputError, match=r"Renamed .*fit\(lesson\), learns_in_steps.*FitResult"):
+        as_model(Renamed())
+    with pytest.raises(InputError, match="Unwrapped.fit returned a Fitted.*FitResult"):
+        problem.fit(Unwrapped())
+    with pytest.raises(InputError, match="Lesson is now FitContext"):
+        from foldstack.models import Lesson  # noqa: F401

@@ -34,9 +34,11 @@ TOPICS = np.arange(120) % 3
 TEXTS = pd.DataFrame({"text": sentences(TOPICS)})
 
 
-def fit(y, classes, x=TEXTS, weights=None, loss=Loss.LOG, tell=lambda note: None, pretrained=TINY, **settings):
+def fit(
+    y, classes, x=TEXTS, weights=None, loss=Loss.LOG, report_progress=lambda note: None, pretrained=TINY, **settings
+):
     context = FitContext(
-        LabelledRows(x, np.asarray(y, float), weights), None, classes, loss, {}, seed=1, report_progress=tell
+        LabelledRows(x, np.asarray(y, float), weights), None, classes, loss, {}, seed=1, report_progress=report_progress
     )
     return Transformer(pretrained, **QUICK | settings).fit(context).fitted
 
@@ -53,21 +55,24 @@ def fit(y, classes, x=TEXTS, weights=None, loss=Loss.LOG, tell=lambda note: None
     ],
     ids=["binary", "multiclass", "multilabel", "regression", "two targets"],
 )
-def test_it_learns_and_what_is_kept_reproduces_any_row(y, classes, loss, expected):
+def test_it_learns_and_the_saved_model_reproduces_any_row(y, classes, loss, expected):
     fitted = fit(y, classes, loss=loss)
-    found, expected = fitted.predict(TEXTS), np.reshape(y if expected is None else expected, (120, -1)).astype(float)
-    assert (((found - expected) ** 2).mean(axis=0) < 0.5 * expected.var(axis=0)).all()
+    predictions, expected = (
+        fitted.predict(TEXTS),
+        np.reshape(y if expected is None else expected, (120, -1)).astype(float),
+    )
+    assert (((predictions - expected) ** 2).mean(axis=0) < 0.5 * expected.var(axis=0)).all()
     packed = dumps(fitted, allow_pickle=False)
     assert len(packed) < 11e6  # its 4.4 million weights take 18 MB as they are published
-    assert np.abs(loads(packed).predict(TEXTS[7:8]) - found[7:8]).max() < 1e-6
+    assert np.abs(loads(packed).predict(TEXTS[7:8]) - predictions[7:8]).max() < 1e-6
 
 
 @needs_extra
 def test_it_reads_a_second_column_with_blanks_and_overlong_text():
     x = pd.DataFrame({"question": sentences(TOPICS * 0, 1), "answer": TEXTS["text"]})
     x.loc[0, "question"], x.loc[1, "answer"] = None, "word " * 2000
-    found = fit(TOPICS == 2, 2, x, max_length=16).predict(x)
-    assert ((found[:, 0] > 0.5) == (TOPICS == 2)).mean() > 0.95
+    predictions = fit(TOPICS == 2, 2, x, max_length=16).predict(x)
+    assert ((predictions[:, 0] > 0.5) == (TOPICS == 2)).mean() > 0.95
 
 
 @needs_extra
@@ -79,7 +84,7 @@ def test_row_weights_count():
 @needs_extra
 def test_a_fit_runs_every_epoch_from_the_pretrained_weights():
     notes = []
-    first, second = (fit(TOPICS, 3, tell=notes.append, num_train_epochs=2).predict(TEXTS) for _ in range(2))
+    first, second = (fit(TOPICS, 3, report_progress=notes.append, num_train_epochs=2).predict(TEXTS) for _ in range(2))
     assert (first == second).all()
     assert notes[0].startswith("epoch 1/2") and notes[-1] == "epoch 2/2 100%"
 
