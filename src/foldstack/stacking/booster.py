@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from foldstack.competition.competition import Competition
-from foldstack.core.libraries import import_library
 from foldstack.core.serialization import stored_as
 from foldstack.stacking.inputs import Batch, TrainingSet
 from foldstack.stacking.linear import LinearBlend, LinearMetaModel, search_approximation
@@ -47,9 +46,11 @@ class BoostedBlend:
 
     def predict(self, batch: Batch) -> np.ndarray:
         scores = self.base.decision_function(batch)
-        booster = import_library("lightgbm").Booster(model_str=self.trees)
+        import lightgbm
+
+        booster = lightgbm.Booster(model_str=self.trees)
         corrections = booster.predict(_table(self.base, batch, self.passthrough), raw_score=True, num_threads=1)
-        return batch.scale.loss.inverse_link(scores + corrections.reshape(scores.shape))
+        return batch.scale.loss.inverse_link(scores + np.reshape(corrections, scores.shape))
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class BoosterMetaModel(MetaModel):
                 hessians.append((hessian * fold.weights).ravel())
             return np.concatenate(gradients), np.concatenate(hessians)
 
-        lightgbm = import_library("lightgbm")
+        import lightgbm
+
         table = np.vstack([_table(base, fold, self.passthrough) for fold in train.folds])
         dataset = lightgbm.Dataset(table, np.zeros(len(table)))
         if (table != table[0]).any():
