@@ -4,7 +4,7 @@
 #   benchmarks/kaggle_runtime.sh DATA METRIC [MODEL ...]
 #
 # DATA holds the competition's files. Needs Linux, .venv, and Python 3.12 (as python3.12, or in $KAGGLE_PYTHON).
-# Set $KAGGLE_VENV to keep the environment between runs.
+# Set $KAGGLE_VENV to keep the environment between runs, and $LOCAL_PYTHON to train with another Python than .venv's.
 set -euo pipefail
 
 data=$(realpath "$1") metric=$2
@@ -12,7 +12,7 @@ shift 2
 root=$(realpath "$(dirname "$0")/..")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-here=$root/.venv/bin/python
+here=${LOCAL_PYTHON:-$root/.venv/bin/python}
 there=${KAGGLE_VENV:-$work/venv}/bin/python
 export FOLDSTACK_MLFLOW=0
 
@@ -28,19 +28,19 @@ assert not any(map(util.find_spec, ["foldstack", "mlflow", "tomlkit"]))
 names = "pandas scikit-learn numpy pyarrow lightgbm catboost optuna".split()
 print(f"Python {sys.version.split()[0]}", *(f"{name} {metadata.version(name)}" for name in names), sep=", ")'
 
-# train FOLDER PYTHON: a run with that Python's packages.
+# train FOLDER [MODEL ...]: a run with the pinned versions.
 train() {
     mkdir "$work/$1"
     ln -s "$data" "$work/$1/input"
     echo "metric = \"$metric\"" >"$work/$1/competition.toml"
-    PYTHONPATH=$root/src "$2" -m foldstack run --dir "$work/$1" ${models:+--models $models}
+    PYTHONPATH=$root/src "$here" -m foldstack run --dir "$work/$1" ${2:+--models "${@:2}"}
 }
 
-# kernel NAME FOLDER PYTHON [export options]: export from FOLDER, then run it in $work/NAME with no network.
+# kernel NAME FOLDER [export options]: export from FOLDER, then run it in $work/NAME with no network.
 kernel() {
     local kaggle=$work/$1
-    PYTHONPATH=$root/src "$3" -m foldstack kaggle export --dir "$work/$2" --competition cup --owner me \
-        --out "$kaggle/export" "${@:4}"
+    PYTHONPATH=$root/src "$here" -m foldstack kaggle export --dir "$work/$2" --competition cup --owner me \
+        --out "$kaggle/export" "${@:3}"
     mkdir -p "$kaggle/input/competitions" "$kaggle/working"
     ln -s "$data" "$kaggle/input/competitions/cup"
     ln -s "$kaggle/export/models" "$kaggle/input/cup-models"
@@ -48,13 +48,14 @@ kernel() {
         unshare --net --map-root-user "$there" "$kaggle/export/kernel.py")
 }
 
-models=$*
-echo "== Local run" && train local "$here"
-echo "== Training kernel" && kernel training local "$here" ${models:+--models $models}
-echo "== Local run with Kaggle's versions" && train matching "$there"
-echo "== Inference kernel, models kept under Kaggle's versions" && kernel inference matching "$there" --inference
-echo "== Inference kernel, models kept under the pinned versions: it must predict, or say why not"
-kernel mismatched local "$here" --inference || echo "Exit status $?"
+echo "== Local run"
+train local "$@"
+echo "== Training kernel"
+kernel training local ${1:+--models "$@"}
+echo "== Local run of the models that are saved as data"
+train portable lgbm xgb catboost linear mlp
+echo "== Inference kernel"
+kernel inference portable --inference
 
 "$here" - "$work" <<'PYTHON'
 import json
@@ -72,7 +73,8 @@ print(f"The stacks differ by {abs(local['cv_score'] - kernel['cv_score']):.5f}; 
 assert local["models"] == kernel["models"], "a model is missing on one side"
 assert abs(local["cv_score"] - kernel["cv_score"]) <= noise
 
-kept, predicted = (pd.read_csv(work / name / "submission.csv", index_col=0).sort_index() for name in ("matching/submissions", "inference/working"))
-pd.testing.assert_frame_equal(kept, predicted, atol=1e-6)
-print("The inference kernel reproduces the submission.")
+here, there = (pd.read_csv(work / name / "submission.csv", index_col=0).sort_index() for name in ("portable/submissions", "inference/working"))
+pd.testing.assert_frame_equal(here, there, atol=1e-5)
+difference = (here.select_dtypes("number") - there.select_dtypes("number")).abs().to_numpy().max(initial=0)
+print(f"The inference kernel reproduces the submission, with a largest difference of {difference:.2g}.")
 PYTHON

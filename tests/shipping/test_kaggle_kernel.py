@@ -72,12 +72,11 @@ def test_the_kernel_carries_code_and_settings_only_with_the_competitors_first(co
     assert metadata["is_private"] is True and metadata["enable_internet"] is False and metadata["machine_shape"]
 
 
-def test_the_library_is_compressed_only_to_make_room(contest):
-    plain = runpy.run_path(export(contest) / "kernel.py")["FILES"]
-    assert "def code_file(" in (contest.folder / "kernel/kernel.py").read_text()
-    (contest.folder / "src").mkdir()
-    (contest.folder / "src/table.py").write_text(text := f"# {'x' * 500_000}\n")
-    assert runpy.run_path(export(contest) / "kernel.py")["FILES"] == plain | {"src/table.py": text}
+def test_the_library_leaves_the_competitor_room_for_much_code(contest):
+    (contest.folder / "src").mkdir(parents=True)
+    (contest.folder / "src/table.py").write_text(text := f"# {'x' * 400_000}\n")
+    files = runpy.run_path(export(contest) / "kernel.py")["FILES"]
+    assert files["src/table.py"] == text and "def code_file(" in files["src/foldstack/kaggle/code_file.py"]
 
 
 def test_a_long_competition_name_gives_a_title_that_kaggle_takes(contest):

@@ -1,4 +1,4 @@
-"""The kernel's one code file: the competitor's files, then the library, all as text that a reader can follow."""
+"""The kernel's one code file: the competitor's files as plain text, then the library, which fits only compressed."""
 
 import base64
 import json
@@ -25,6 +25,9 @@ A kernel is one file, so this one holds a folder: the settings and the numbered 
 the library that they call. The last lines write the folder out and run it.
 """
 
+import base64
+import json
+import lzma
 import sys
 import tempfile
 from pathlib import Path
@@ -34,39 +37,37 @@ FILES = {{}}
 '''
 
 CLOSING = """
+# The library's source, compressed to leave room for the code above.
+FILES |= json.loads(lzma.decompress(base64.b64decode('''
+{library}''')))
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, CONFIG["competition"])  # the report takes its title from the folder
         for name, text in FILES.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(text.encode(errors="surrogateescape"))
-        sys.path.insert(0, f"{root}/src")
+        sys.path.insert(0, str(root / "src"))
         from foldstack.kaggle.runtime import KernelConfig, run_kernel
 
         run_kernel(root, KernelConfig(**CONFIG))
 """
 
 
-COMPRESSED = """
-# The library, compressed to leave room for the code above.
-import base64, json, lzma
-FILES |= json.loads(lzma.decompress(base64.b64decode('''
-{packed}''')))
-"""
-
-
 def code_file(folder: Folder, config: KernelConfig) -> bytes:
-    """The content of kernel.py. The library is compressed only if it would not fit as plain text."""
+    """The content of kernel.py."""
     own = _read_texts(_own_files(folder))
     library = _read_texts(_files_under(PACKAGE, "*", prefix="src/foldstack", skip="template"))
     _check_no_credentials(own)
-    opening = OPENING.format(first_line=FIRST_LINE, config=asdict(config)) + _as_plain_text(own)
-    for render in (_as_plain_text, _as_compressed):
-        code = f"{opening}{render(library)}{CLOSING}".encode()
-        if len(code) <= MAX_BYTES:
-            return code
-    largest = max(own, key=lambda name: len(own[name]))
-    raise InputError(f"The kernel has {len(code):,} bytes, and {MAX_BYTES:,} is the most. Shorten {largest}.")
+    compressed = lzma.compress(json.dumps(library).encode())
+    opening = OPENING.format(first_line=FIRST_LINE, config=asdict(config))
+    own_text = "".join(f"\n# {'=' * 100}\nFILES[{name!r}] = {quoted(text)}\n" for name, text in own.items())
+    closing = CLOSING.format(library=base64.encodebytes(compressed).decode())
+    code = f"{opening}{own_text}{closing}".encode()
+    if len(code) > MAX_BYTES:
+        largest = max(own, key=lambda name: len(own[name]))
+        raise InputError(f"The kernel has {len(code):,} bytes, and {MAX_BYTES:,} is the most. Shorten {largest}.")
+    return code
 
 
 def _check_no_credentials(files: dict[str, str]) -> None:
@@ -74,15 +75,6 @@ def _check_no_credentials(files: dict[str, str]) -> None:
         if found := CREDENTIAL.search(text):
             line = text.count("\n", 0, found.start()) + 1
             raise InputError(f"{name}, line {line}, looks like a credential. Read it from the environment instead.")
-
-
-def _as_plain_text(files: dict[str, str]) -> str:
-    return "".join(f"\n# {'=' * 100}\nFILES[{name!r}] = {quoted(text)}\n" for name, text in files.items())
-
-
-def _as_compressed(files: dict[str, str]) -> str:
-    compressed = lzma.compress(json.dumps(files).encode())
-    return COMPRESSED.format(packed=base64.encodebytes(compressed).decode())
 
 
 def quoted(text: str) -> str:
