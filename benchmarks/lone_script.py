@@ -17,17 +17,17 @@ from pathlib import Path
 import numpy as np
 from harness import measure
 
-from foldstack.core import mapped
+from foldstack.core import serialization
 from foldstack.core.folder import TEMPLATE, Folder
 from foldstack.features.dataset import FoldSpec
 from foldstack.features.fold_table import fold_table
-from foldstack.training.spec import read_recipe
+from foldstack.training.model_script import read_spec
 
 
 def by_hand(folder: Folder, script: Path) -> float:
     import lightgbm
 
-    model, data = read_recipe(folder, script).model, mapped.load(next(folder.fitted_features.glob("*.bin")))
+    model, data = read_spec(folder, script).model, serialization.load(next(folder.fitted_features.glob("*.bin")))
     classes, seconds = len(data.target.classes), 0.0
     goal = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
     for fold in range(data.folds.count):

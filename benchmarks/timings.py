@@ -12,7 +12,7 @@ from harness import measure
 from scale import mixed
 
 from foldstack.core.console import table
-from foldstack.core.scripts import shipped_scripts
+from foldstack.core.folder import shipped_scripts
 
 MODEL = "from foldstack import train\nfrom foldstack.models import LightGBM\nmodel = LightGBM(n_estimators=30)\n"
 INTERFACES = ("script", "command", "Python")

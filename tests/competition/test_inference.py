@@ -11,7 +11,7 @@ from helpers import rows, split
 from foldstack import InputError, load_competition, read_input
 from foldstack.competition.loading import read_new_rows
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import working_in
+from foldstack.core.user_code import working_in
 
 
 def load(contest, train, test, sample=None, **options):

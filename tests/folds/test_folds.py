@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from foldstack.competition.stamps import known_keys
 from helpers import rows, split
 from hypothesis import given
 from hypothesis import strategies as st
 
 from foldstack import InputError, Split, SplitKind, load_competition, make_folds
-from foldstack.competition.stamps import known_keys
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds, first_stage
 from foldstack.folds.splitters import grouped_split, stratified_split, time_split

@@ -1,12 +1,12 @@
 import subprocess
 import sys
 
+import cloudpickle
 import numpy as np
 import pytest
 
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.packing import pack
 from foldstack.metrics.builtin import find_metric
 from foldstack.metrics.losses import Loss
 from foldstack.metrics.target import Target, Task
@@ -50,8 +50,8 @@ def test_a_neighbouring_module_is_in_the_key_and_travels_by_value(load, tmp_path
     helper.write_text("def worst(y, p):\n    return abs(y - p).max()")
     metric = load(source)
     assert metric.key != before
-    elsewhere = "from foldstack.core.packing import unpack; m, *a = unpack(open(0, 'rb').read()); print(m.score(*a))"
-    packed = pack((metric, VALUE, Y, 2 * Y))
+    elsewhere = "import pickle; m, *a = pickle.loads(open(0, 'rb').read()); print(m.score(*a))"
+    packed = cloudpickle.dumps((metric, VALUE, Y, 2 * Y))
     assert subprocess.run([sys.executable, "-c", elsewhere], input=packed, capture_output=True).stdout == b"9.0\n"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from foldstack.core import mapped
+from foldstack.core import serialization
 
 # Its class exists nowhere but in this script. A fit leaves a mark, and waits while there is a file `hold`.
 OWN_MODEL = """
@@ -48,7 +49,7 @@ def until(condition, seconds=90):
 
 
 def write_data(folder):
-    mapped.dump(np.arange(100_000), folder / "data.bin")
+    serialization.dump(np.arange(100_000), folder / "data.bin")
     return folder / "data.bin"
 
 
@@ -104,3 +105,8 @@ class Loopback:
         process.folder = folder
         self.processes.append(process)
         return process
+
+
+def unpack(result):
+    """What the job's function returned."""
+    return pickle.loads(result)[0]

@@ -9,11 +9,10 @@ import pandas as pd
 import psutil
 import pytest
 from helpers import Contest, rows, split
-from loopback import OWN_MODEL, Loopback, results_of, until, write_data
+from loopback import OWN_MODEL, Loopback, results_of, unpack, until, write_data
 
 from foldstack.core.errors import InputError
 from foldstack.core.folder import PACKAGE
-from foldstack.core.packing import unpack
 from foldstack.parallel import dask_pool, dask_worker
 from foldstack.parallel.dask_pool import DaskPool
 from foldstack.parallel.jobs import Job, JobFailed, WorkerDied

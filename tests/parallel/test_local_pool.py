@@ -8,9 +8,8 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
-from loopback import results_of, until, write_data
+from loopback import results_of, unpack, until, write_data
 
-from foldstack.core.packing import unpack
 from foldstack.parallel import fork_server
 from foldstack.parallel.jobs import Job, WorkerDied
 from foldstack.parallel.local_pool import LocalPool

@@ -8,6 +8,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from simulated import Simulation, sigmoid
 
 from foldstack import InputError, load_competition, load_predictions
+from foldstack.budget.policy import Budget
 from foldstack.commands.stack import last_stage
 from foldstack.stacking import quick_blend
 from foldstack.stacking.families import BUILT_IN
@@ -20,12 +21,12 @@ FAMILIES = [model.name for model in BUILT_IN]
 EVERY_FAMILY = Space.parse({"family": CategoricalDistribution(FAMILIES), "shrink": FloatDistribution(1, 99)})
 
 
-def run(simulation, call=None, deadline=None):
+def run(simulation, call=None, budget=None):
     if call:
         (simulation.folder / "src").mkdir(exist_ok=True)
         imports = "from foldstack import stack\nfrom foldstack.stacking import Family\n"
         (simulation.folder / "src/90_stack.py").write_text(imports + call)
-    return last_stage(simulation.competition, simulation.folds, deadline)
+    return last_stage(simulation.competition, simulation.folds, budget).to_dict()
 
 
 def saved_stack(simulation):
@@ -175,12 +176,12 @@ def test_no_submission_is_lost(contest):
 def test_a_missed_deadline_still_submits_and_a_later_run_makes_up_for_it(contest):
     simulation = Simulation(contest)
     simulation.save_models()
-    late = run(simulation, deadline=time.monotonic() - 1)
+    late = run(simulation, budget=Budget(1, started=time.monotonic() - 9))
     assert late["cut"] == ["its trials after number 0"] and late["gain"] > 0 and len(simulation.submission()) == 1000
     full = run(simulation)
     assert full["cut"] == [] and len(full["trials"]) == 10
-    assert last_stage(simulation.competition, simulation.folds, cut=late["cut"])["cv_score"] == late["cv_score"]
-    assert len(last_stage(simulation.competition, simulation.folds, cut=["its trials after number 3"])["trials"]) == 3
+    assert last_stage(simulation.competition, simulation.folds, cut=late["cut"]).cv_score == late["cv_score"]
+    assert len(last_stage(simulation.competition, simulation.folds, cut=["its trials after number 3"]).trials) == 3
 
 
 def test_excluded_models_are_named_and_nothing_at_all_is_refused(contest):

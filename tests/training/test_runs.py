@@ -161,18 +161,27 @@ def test_stopping_only_the_parent_leaves_no_process_and_keeps_finished_folds(rea
     assert children and len(log.read_text()) == 3 + 3
 
 
-def test_a_budget_cuts_a_model_that_would_take_hours_and_still_submits(ready):
+def test_when_no_model_finishes_the_run_fails_and_the_submission_stays(ready):
+    run(ready)
+    submission = (ready.folder / "submissions/submission.csv").read_bytes()
+    script(ready, "features.py", "def add_features(rows):\n    return rows.assign(z=rows.x1)\n")
     script(ready, "20_endless.py", FUNCTION.format(body="time.sleep(10_000)"))
     script(ready, "21_endless_script.py", "import time\ntime.sleep(10_000)\n")
-    said = run(ready, "--budget", "3", "--models", "endless", "endless_script")
-    assert stacked(ready) == ["prior"] and "No model finished" in said
-    assert len(pd.read_csv(ready.folder / "submissions/submission.csv")) == 100
-    run(ready, "--models", "lgbm")
-    assert stacked(ready) == ["lgbm"]
+    script(ready, "22_endless_start.py", "import time, foldstack\ntime.sleep(10_000)\nfoldstack.train(1)\n")
+    said = run(ready, "--budget", "3", "--models", "endless", "endless_script", "endless_start", status=1)
+    assert "No model finished" in said and "budget of 3 s is too short" in said
+    assert (ready.folder / "submissions/submission.csv").read_bytes() == submission
 
 
 def test_when_the_best_model_cannot_take_all_rows_it_takes_some_before_a_weak_one_runs(ready):
-    slow = "class Slow(LightGBM):\n    def seconds(self, size):\n        return size.rows / 800\n\nmodel = Slow("
+    slow = (
+        "from foldstack.budget.costs import cost_model, costs_of\n"
+        "class Slow(LightGBM): pass\n"
+        "@costs_of(Slow)\n"
+        "class SlowCost(type(cost_model(LightGBM()))):\n"
+        "    def seconds(self, size): return size.rows / 800\n"
+        "model = Slow("
+    )
     ready.write(*split(rows(40_000).assign(y=lambda t: (t.x1 * t.x2 > 0).astype(int))))
     script(ready, "02_lgbm.py", (TEMPLATE / "src/02_lgbm.py").read_text().replace("model = LightGBM(", slow))
     shutil.copy(TEMPLATE / "src/13_tree.py", ready.folder / "src")

@@ -10,10 +10,9 @@ from workflow_helpers import RIDGE, finish, mixed, read, saved, train_scripts, w
 import foldstack
 from foldstack import InputError
 from foldstack.core.folder import Folder
-from foldstack.training.new_rows import NewRows
-from foldstack.training.prediction import Predictor
-from foldstack.training.saved_models import kept_models
-from foldstack.training.trainer import ComputeOptions
+from foldstack.parallel.options import ComputeOptions
+from foldstack.training.prediction import NewRows, Predictor
+from foldstack.training.saved_models import saved_models
 
 # Both functions depend on the other rows, and the second on the target too.
 FEATURES = """
@@ -130,7 +129,7 @@ def test_an_edit_that_outdates_every_model_is_reported_once(copy):
     path.write_text(f"limit = 3\n{path.read_text()}")
     records = {name: json.loads((copy.folder / "oof" / name / "run.json").read_text()) for name in ("first", "second")}
     with pytest.raises(InputError, match="first .* second") as raised:
-        kept_models(Folder(copy.folder), {name: record["fingerprint"] for name, record in records.items()})
+        saved_models(Folder(copy.folder), {name: record["fingerprint"] for name, record in records.items()})
     assert str(raised.value).count("features.py") == 1 and "exclude" not in str(raised.value)
 
 
@@ -144,7 +143,7 @@ def test_a_model_that_cannot_predict_is_named_with_the_way_out(copy):
     (copy.folder / "oof/second/run.json").unlink()
     (copy.folder / "oof/second").rename(copy.folder / "oof/teammate")
     finish(copy)
-    with pytest.raises(InputError, match=r'teammate was made elsewhere.*exclude = \["teammate"\]'):
+    with pytest.raises(InputError, match=r'teammate is external.*exclude = \["teammate"\]'):
         foldstack.predict(test, folder=copy.folder)
 
     write(copy, "competition.toml", 'metric = "rmse"\nfolds = 3\nexclude = ["teammate"]\n')
@@ -207,10 +206,10 @@ def test_every_family_repeats_its_test_predictions(contest, tmp_path):
     read(contest.folder / "input/test.csv").iloc[chosen].to_csv(tmp_path / "new.csv", index=False)
     new, queue = (
         NewRows.read(competition, tmp_path / "new.csv", competition.schema),
-        ComputeOptions(1).scheduler_for(tmp_path, []),
+        ComputeOptions(1).open_scheduler(tmp_path, []),
     )
     try:
-        found = Predictor(competition, new, tmp_path).run(kept_models(Folder(contest.folder), needs), queue)
+        found = Predictor(competition, tmp_path).predict(saved_models(Folder(contest.folder), needs), new, queue)
     finally:
         queue.pool.close()
     assert len(found) == 12

@@ -12,9 +12,10 @@ from workflow_helpers import RIDGE, finish, read, saved, train_scripts, write
 import foldstack
 from foldstack import InputError
 from foldstack.folds.fold_file import ensure_folds
-from foldstack.training.planner import Planner
-from foldstack.training.portfolio import Portfolio
-from foldstack.training.trainer import ComputeOptions, Trainer
+from foldstack.parallel.options import ComputeOptions
+from foldstack.training.budgeted import BudgetedTraining
+from foldstack.training.scripts import ScriptQueue, Scripts
+from foldstack.training.trainer import Trainer
 
 PLAIN = f"{RIDGE}from foldstack import View\n"
 NEAREST = """
@@ -224,8 +225,10 @@ def test_a_run_with_a_budget_reaches_the_second_level(contest):
     regression(contest, lambda table: table["x1"], settings="folds = 3\n")
     scripts(contest, first="train(model, view=View.PLAIN)", second="train(model, view=View.PLAIN, stack_on='first')")
     competition = foldstack.load_competition(contest.folder)
+    queue = ScriptQueue(competition.folder, Scripts.find(competition.folder, None))
+    queue.start((), "cpu")
     with Trainer(competition, ensure_folds(competition), ComputeOptions(jobs=1)) as trainer:
         end = time.monotonic() + 60
-        planner = Planner(trainer, [], lambda _: 0 if "second" in trainer.records else end)
-        planner.spend(Portfolio(competition.folder, None).recipes(trainer), False)
+        training = BudgetedTraining(trainer, queue, lambda _: 0 if "second" in trainer.records else end, bool, False)
+        training.run(lambda: None)
     assert trainer.records["second"]["cv_score"] > 0.9

@@ -12,14 +12,14 @@ from workflow_helpers import RIDGE, train_scripts, write
 
 import foldstack
 from foldstack import InputError
+from foldstack.budget.policy import search_effort
 from foldstack.core.folder import TEMPLATE, Folder
-from foldstack.core.scripts import numbered_scripts
 from foldstack.models import MLP, LightGBM
 from foldstack.models.base import FoldSize
-from foldstack.training.spec import is_model_script, read_recipe
+from foldstack.training.model_script import read_spec, trains_inside_a_run
 from foldstack.tuning.script_writer import tuned_text, write_tuned_script
 from foldstack.tuning.study import Study, Trial
-from foldstack.tuning.tuner import Tuner, search_effort
+from foldstack.tuning.tuner import Tuner
 
 # Far too much shrinkage as it is written. Every fit leaves a line in fits.txt.
 SCRIPT = f"""{RIDGE}
@@ -169,13 +169,10 @@ def test_mistakes_are_refused_before_any_trial(ridge, old, new, options, message
 def test_a_built_in_space_in_a_folder_without_scripts(contest):
     contest.write(*split(rows(300).assign(y=rows(300, seed=1)["y"])))
     record = foldstack.tune("lgbm", contest.folder, trials=6, jobs=1, metric="logloss", folds=2)
-    shipped = numbered_scripts(Folder(TEMPLATE))
-    assert set(numbered_scripts(Folder(contest.folder))) == {*shipped, "lgbm_tuned"}
-    recipe = read_recipe(Folder(contest.folder), record["script"])
-    assert (
-        recipe.model.parameters
-        == read_recipe(Folder(TEMPLATE), shipped["lgbm"]).model.parameters | record["parameters"]
-    )
+    shipped = Folder(TEMPLATE).scripts()
+    assert set(Folder(contest.folder).scripts()) == {*shipped, "lgbm_tuned"}
+    spec = read_spec(Folder(contest.folder), record["script"])
+    assert spec.model.parameters == read_spec(Folder(TEMPLATE), shipped["lgbm"]).model.parameters | record["parameters"]
 
 
 def test_a_lower_loss_does_not_win_at_the_cost_of_the_metric(tmp_path):
@@ -231,11 +228,11 @@ def test_any_layout_keeps_its_comments_and_gets_the_parameters(contest, layout):
     folder, script = Folder(contest.folder), write(contest, "src/30_gb.py", "")
     script.write_bytes(f"{HEAD}{layout}".encode())
     for name, parameters in (("gb_tuned", {"num_leaves": 7, "mode": 'a"b'}), ("gb_tuned2", {"hidden": (2, 1)})):
-        recipe = read_recipe(folder, script)
-        script, _ = write_tuned_script(folder, recipe, parameters, "From\nhere")
-        tuned = read_recipe(folder, script)
-        assert is_model_script(script) and tuned.tuned and tuned.name == name
-        assert tuned.model.parameters == recipe.model.parameters | parameters
+        spec = read_spec(folder, script)
+        script, _ = write_tuned_script(folder, spec, parameters, "From\nhere")
+        tuned = read_spec(folder, script)
+        assert trains_inside_a_run(script) and tuned.tuned and tuned.name == name
+        assert tuned.model.parameters == spec.model.parameters | parameters
         assert ("# why" in layout) == ("# why" in script.read_text())
     assert script.name == "32_gb_tuned2.py"
 
@@ -247,9 +244,9 @@ def test_a_pipeline_gets_its_steps_parameters(contest):
     model = make_pipeline(Ridge())
     """
     folder = Folder(contest.folder)
-    recipe = read_recipe(folder, write(contest, "src/02_pipe.py", text))
-    script, _ = write_tuned_script(folder, recipe, {"ridge__alpha": 3.0}, "")
-    assert read_recipe(folder, script).model.describe()["ridge__alpha"] == 3.0
+    spec = read_spec(folder, write(contest, "src/02_pipe.py", text))
+    script, _ = write_tuned_script(folder, spec, {"ridge__alpha": 3.0}, "")
+    assert read_spec(folder, script).model.describe()["ridge__alpha"] == 3.0
 
 
 @given(st.dictionaries(st.text(min_size=1), st.text() | st.integers() | st.floats(-1e9, 1e9), min_size=1, max_size=3))

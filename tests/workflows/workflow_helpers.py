@@ -8,8 +8,9 @@ import pandas as pd
 from foldstack import load_competition
 from foldstack.commands.stack import last_stage
 from foldstack.folds.fold_file import ensure_folds
-from foldstack.training.portfolio import Portfolio
-from foldstack.training.trainer import ComputeOptions, Trainer
+from foldstack.parallel.options import ComputeOptions
+from foldstack.training.scripts import ScriptQueue, Scripts
+from foldstack.training.trainer import Trainer
 
 # A model that needs no library, so that a worker starts at once.
 RIDGE = """
@@ -54,14 +55,17 @@ def read(path):
 def finish(contest):
     """The last stage alone. The report is left out: it takes longer than these tests."""
     competition = load_competition(contest.folder)
-    return last_stage(competition, ensure_folds(competition))
+    return last_stage(competition, ensure_folds(competition)).to_dict()
 
 
 def train_scripts(contest, *names):
     """As `foldstack run --models` does, over one worker."""
     competition = load_competition(contest.folder)
+    queue = ScriptQueue(competition.folder, Scripts.find(competition.folder, list(names) or None))
+    queue.start(competition.settings.exclude, "cpu")
     with Trainer(competition, ensure_folds(competition), ComputeOptions(jobs=1)) as trainer:
-        trainer.train_all(Portfolio(competition.folder, list(names) or None).recipes(trainer))
+        queue.report_to(trainer)
+        trainer.train_all(queue)
     assert not trainer.failed
     return trainer.records
 

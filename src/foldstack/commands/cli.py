@@ -36,12 +36,14 @@ def build_parser() -> argparse.ArgumentParser:
     add_competition_options(run)
     add_compute_options(run)
 
-    add_competition_options(verb("stack", "stack the saved predictions and write the submission", "restack"))
+    add_competition_options(
+        verb("stack", "stack the saved predictions and write the submission", function="stack_command")
+    )
 
     status = verb("status", "list the models and the submissions")
     status.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")
 
-    predict = verb("predict", "apply the kept models and the stack to new rows")
+    predict = verb("predict", "apply the saved models and the stack to new rows")
     predict.add_argument("file", metavar="FILE", help="a table with the test file's columns")
     predict.add_argument("--out", metavar="OUT", required=True, help="the CSV file to write")
     add_compute_options(predict)
@@ -69,9 +71,11 @@ def _verbs_of(parser: argparse.ArgumentParser, dest: str = argparse.SUPPRESS) ->
     verbs = parser.add_subparsers(title="verbs", metavar="VERB", dest=dest)
     parser.set_defaults(act=lambda _: parser.exit(2, parser.format_help()))
 
-    def verb(name: str, purpose: str, module: str | None = None, in_folder: bool = True) -> argparse.ArgumentParser:
+    def verb(
+        name: str, purpose: str, module: str | None = None, function: str | None = None, in_folder: bool = True
+    ) -> argparse.ArgumentParser:
         sub = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        sub.set_defaults(act=partial(_call, module or name))
+        sub.set_defaults(act=partial(_call, module or name, function or module or name))
         if in_folder:
             sub.add_argument("--dir", dest="folder", metavar="D", help="the competition's folder (default: this one)")
         return sub
@@ -79,9 +83,11 @@ def _verbs_of(parser: argparse.ArgumentParser, dest: str = argparse.SUPPRESS) ->
     return verb
 
 
-def _call(module: str, args: argparse.Namespace) -> object:
+def _call(module: str, function: str, args: argparse.Namespace) -> object:
+    if module in ("run", "tune", "predict") and not args.scheduler:
+        import_module("foldstack.parallel.fork_server").start_workers_early()
     gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
-    act = getattr(import_module(f"foldstack.commands.{module}"), module)
+    act = getattr(import_module(f"foldstack.commands.{module}"), function)
     gc.freeze()
     gc.enable()
     return act(**given(args))

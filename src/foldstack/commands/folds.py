@@ -6,13 +6,18 @@ from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.folder import Folder
 from foldstack.core.scripts import stage
-from foldstack.folds.fold_file import first_stage
+from foldstack.folds.fold_file import update_folds
 from foldstack.folds.folds import Folds, Split
 
 
 @stage
 def make_folds(split: Split | None = None, folder: str | Path | Folder | None = None) -> Folds:
-    """Write oof/folds.csv, unless it is current or the competitor's own."""
+    """Write oof/folds.csv, unless it is current or your own, and return the folds.
+
+    Args:
+        split: The kind of split. By default the folds mirror the test set.
+        folder: The competition's folder. By default the one above the script, or the working directory.
+    """
     competition = load_competition(folder)
     say(competition.describe())
-    return first_stage(competition, split or Split())
+    return update_folds(competition, split)

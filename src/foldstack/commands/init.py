@@ -11,7 +11,7 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import replacing
 from foldstack.core.folder import PACKAGE, TEMPLATE, Folder
-from foldstack.core.scripts import find_folder
+from foldstack.core.user_code import find_folder
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,7 @@ from foldstack.competition.settings import read_settings
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
+from foldstack.core.user_code import find_folder
 from foldstack.io.discovery import has_inputs
 from foldstack.kaggle.client import KaggleError, download
 from foldstack.kaggle.export import ExportFolder, export
@@ -20,7 +20,7 @@ from foldstack.kaggle.push import push, submit_kernel
 from foldstack.kaggle.runtime import KernelConfig
 from foldstack.kaggle.submitting import fetch_scores, submit_file
 from foldstack.store.results import list_results
-from foldstack.training.portfolio import Portfolio
+from foldstack.training.scripts import Scripts
 
 
 def kaggle(verb: str, folder: str | None = None, **options: Any) -> None:
@@ -54,7 +54,7 @@ def _export(
     if inference and options:
         raise InputError("--inference trains nothing. Leave out --budget, --models and --device.")
     # Whatever would stop the run on Kaggle should stop the export, where it is quick to mend.
-    scripts, settings = Portfolio(folder, models), read_settings(folder)
+    scripts, settings = Scripts.find(folder, models), read_settings(folder)
     if has_inputs(folder):
         load_competition(folder)
     elif settings.metric is None:
@@ -62,8 +62,8 @@ def _export(
     for file in (settings.extra, settings.folds):
         if isinstance(file, str) and not datasets:
             say(f"A kernel carries no data. Unless {file} is the competition's own, attach it with --datasets.")
-    external = {result.name for result in list_results(folder, None, None) if result.record is None}
-    missed = sorted(external - {*settings.exclude, *scripts.others})
+    external = {result.name for result in list_results(folder) if result.is_external}
+    missed = sorted(external - {*settings.exclude, *scripts.standalone})
     if missed and not inference:
         say(f"A kernel carries no saved predictions, so its stack will lack {', '.join(missed)}.")
 

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from pathlib import Path
 from typing import Any
 
 
@@ -29,9 +28,13 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if value is not None and name != "act"}
 
 
-def script_options(script: Path) -> dict[str, Any]:
+def script_options() -> dict[str, Any]:
     """From the command line of `python src/02_lgbm.py`, unless the script reads that itself."""
-    if any(word in script.read_bytes() for word in (b"argparse", b"argv")):
+    from foldstack.core.scripts import reads_command_line, runs_alone  # not needed for --help
+    from foldstack.core.user_code import main_script_path
+
+    path = main_script_path()
+    if path is None or not runs_alone() or reads_command_line(path.read_bytes()):
         return {}
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     add_competition_options(parser)

@@ -11,18 +11,24 @@ import pandas as pd
 from foldstack.competition.competition import Competition
 from foldstack.competition.loading import load_competition
 from foldstack.core.errors import InputError
+from foldstack.core.file_log import not_recording
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.store.predictions import Predictions, read_one, read_predictions, write_predictions
-from foldstack.store.results import Result, install
+from foldstack.store.results import Result, install, record_loaded
 
 
 def load_predictions(folder: str | Path | Folder | None = None) -> Predictions:
     """Everything that the stack would read, in the row order of the competition's train and test."""
     competition = load_competition(folder)
-    return read_predictions(competition, ensure_folds(competition))
+    folds = ensure_folds(competition)
+    with not_recording():
+        saved = read_predictions(competition, folds)
+    record_loaded(competition.folder, saved.names)
+    return saved
 
 
+@not_recording()
 def save_predictions(name: str, oof: Any, test: Any, folder: str | Path | Folder | None = None) -> Path:
     """Write oof/NAME. Tables with the id column are joined on it; anything else is in the order of train and test."""
     competition = load_competition(folder)

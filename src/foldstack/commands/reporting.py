@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
+from foldstack.core.user_code import find_folder
 from foldstack.io.discovery import has_inputs
 from foldstack.tracking.process import MirrorProcess
 from foldstack.tracking.state import is_behind, mirror_is_on

@@ -1,28 +1,36 @@
 """The whole job: folds, models, the competitor's other scripts, the stack."""
 
+import math
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from foldstack.commands.budget import Budget
+from foldstack.budget.plan import Plan
+from foldstack.budget.policy import Budget
 from foldstack.commands.reporting import Reporter
-from foldstack.commands.stack import last_stage
+from foldstack.commands.stack import last_stage, stack_size
 from foldstack.competition.demo import demo_folder
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
-from foldstack.folds.fold_file import first_stage
+from foldstack.core.user_code import find_folder, user_modules_hidden
+from foldstack.folds.fold_file import ensure_folds, first_stage
 from foldstack.io.discovery import has_inputs
-from foldstack.store.cleanup import tidy
-from foldstack.store.results import current_results, restore_variants
-from foldstack.training.fallback import discard_prior, save_prior
-from foldstack.training.plan_file import planned_recipes, read_plan
-from foldstack.training.portfolio import Portfolio
-from foldstack.training.trainer import ComputeOptions, Trainer
+from foldstack.models.base import Model
+from foldstack.parallel.jobs import JobFailed
+from foldstack.parallel.options import ComputeOptions
+from foldstack.parallel.scheduler import DeadlineExceeded
+from foldstack.store.cleanup import clean_up
+from foldstack.store.results import current_results, list_results, shared_inputs
+from foldstack.training import standalone
+from foldstack.training.budgeted import BudgetedTraining
+from foldstack.training.scripts import ScriptQueue, Scripts
+from foldstack.training.spec import TrainSpec
+from foldstack.training.trainer import Trainer
 
 
 def run(
@@ -37,45 +45,138 @@ def run(
     started: float | None = None,
     **settings: Any,
 ) -> int:
-    """Returns 1 if a script failed, else 0. `settings` are keys of competition.toml; `started` is time.monotonic()."""
+    """Make the folds, train every script that is new or changed, stack, and write the submission.
+
+    Args:
+        folder: The competition's folder. By default the working directory.
+        budget: Seconds for everything. Without one, every script is trained in full.
+        models: The scripts to train, by name. The stack still reads every saved prediction.
+        repeat: Train exactly what runs with a budget chose before.
+        jobs: The cores to use. By default all.
+        device: "cuda" moves the models that can to the GPU.
+        scheduler: The address of a Dask scheduler to train on.
+        started: The `time.monotonic()` from which the budget counts. By default now.
+        **settings: Keys of competition.toml, such as `metric`. They are saved there.
+
+    Returns:
+        The exit status: 1 if a script failed or no model finished, else 0.
+    """
     if budget is not None and repeat:
-        raise InputError("--budget does not go with --repeat, which has no clock.")
-    clock = None if budget is None else Budget(budget, started or time.monotonic())
-    where, home = ComputeOptions(jobs, device, scheduler), _own_or_demo(find_folder(folder))
-    portfolio = Portfolio(home, models)
-    portfolio.run_preparations(time.monotonic() + clock.for_other_scripts() if clock else None)
+        raise InputError("--budget does not go with --repeat, which has no time limit.")
+    limit = None if budget is None else Budget(budget, started or time.monotonic())
+    compute, home = ComputeOptions(jobs, device, scheduler), _own_or_demo(find_folder(folder))
+    scripts = Scripts.find(home, models)
+    _prepare_input(home, scripts, compute, limit)
     competition = load_competition(home, **settings)
     say(competition.describe())
-    folds = first_stage(competition)
+    first_stage(competition)
 
-    with Reporter(home) as reporter, Trainer(competition, folds, where, reporter.log_results) as trainer:
-        recipes = portfolio.recipes(trainer)
-        discard_prior(home)
-        current_results(competition, folds)  # which frees the names of superseded variants
-        restore_variants(competition, folds)
-        with threadpool_limits(1):  # the cores belong to the workers
-            if clock:
-                clock.spend(trainer, reporter, portfolio, recipes)
-            else:
-                recipes = planned_recipes(home, recipes) if repeat else recipes
-                if not all(map(trainer.is_current, recipes)):
-                    reporter.start_tracking()
-                trainer.train_all(recipes)
-                portfolio.run_others(trainer, None)
-        trainer.close()
+    queue = ScriptQueue(home, scripts, limit.standalone_seconds if limit else lambda: math.inf)
+    plan = Plan.read(home)
+    if repeat:
+        queue.expand = lambda spec: _planned_variants(plan, spec)
+        if not plan.models:
+            raise InputError(f"There is no {home.plan} to repeat. A run with --budget writes it.")
+    with user_modules_hidden(home), Reporter(home) as reporter:
+        queue.start(competition.settings.exclude, device)
+        folds = ensure_folds(competition)  # a script may have made others
+        with Trainer(competition, folds, compute, reporter.log_results) as trainer:
+            queue.report_to(trainer)
+            training = _Training(trainer, queue, reporter)
+            with threadpool_limits(1):  # the cores belong to the workers
+                training.within(limit, plan) if limit else training.in_full()
+        queue.close()
+
         results = current_results(competition, folds)
-        if all(result.stale for result in results):
-            if trainer.failed:
-                return _summary(trainer)
-            if clock:
-                save_prior(trainer)
-        stack_by, publish_by = clock.closing_times(competition, len(results)) if clock else (None, None)
-        record = last_stage(competition, folds, stack_by, read_plan(home)["stack_cuts"] if repeat else ())
-        if clock:
-            clock.note_as_spent(trainer, recipes, results, record["cut"])
-        reporter.finish(competition, folds, publish_by)
-        tidy(home, results)
-    return _summary(trainer)
+        if all(result.stale for result in results) and (trainer.failed or trainer.skipped or limit):
+            return _no_model_finished(trainer, limit)
+        record = last_stage(competition, folds, limit, plan.stack_cuts if repeat else None)
+        if limit:
+            plan.after_run(limit.seconds, training.script_keys(), results, record.cut).write(home)
+        reporter.finish(
+            competition, folds, limit.report_deadline(stack_size(competition, len(results))) if limit else None
+        )
+        clean_up(home, results)
+    if trainer.failed:
+        say(f"FAILED: {', '.join(trainer.failed)}. The cause is printed above.")
+    return 1 if trainer.failed else 0
+
+
+@dataclass
+class _Training:
+    trainer: Trainer
+    queue: ScriptQueue
+    reporter: Reporter
+
+    def in_full(self) -> None:
+        self._update_results()
+        self.trainer.train_all(self.queue, before_training=self.reporter.start_tracking)
+        self._run_standalone_scripts(None)
+
+    def within(self, budget: Budget, plan: Plan) -> None:
+        """A budget that was already spent here goes only to scripts that are new or changed."""
+        trainer, current = self.trainer, self._update_results()
+        was_spent = plan.was_spent(budget.seconds, self.script_keys(), current)
+        if was_spent:
+            say(f"A budget of {plan.budget:g} s was already spent here; a larger one builds on it.")
+
+        def is_wanted(spec: TrainSpec) -> bool:
+            if not was_spent:
+                return spec.name not in trainer.failed
+            return spec.name not in trainer.records and plan.scripts.get(spec.name) != trainer.known_inputs(spec).key
+
+        def deadline(models: int) -> float:
+            return budget.training_deadline(stack_size(trainer.competition, models))
+
+        def train(reserved: float) -> None:
+            before = self.reporter.start_tracking if budget.affords_early_tracking else lambda: None
+            BudgetedTraining(
+                trainer, self.queue, lambda models: deadline(models) - reserved, is_wanted, not was_spent
+            ).run(before)
+
+        if self._standalone_scripts_due():
+            train(reserved=budget.standalone_seconds())
+            self._run_standalone_scripts(deadline(len(current) + len(trainer.records) + 1))
+        train(reserved=0)
+
+    def script_keys(self) -> dict[str, str]:
+        specs = [spec for spec in self.queue.asked if spec.name not in self.trainer.failed]
+        return {spec.name: self.trainer.known_inputs(spec).key for spec in specs}
+
+    def _update_results(self) -> set[str]:
+        """The names of the current ones. A features.py that fails stops the run before any moves to the history."""
+        competition, datasets = self.trainer.competition, self.trainer.datasets
+        shared_code = datasets.shared.module.log.files
+        for result in list_results(competition.folder, shared_inputs(competition, self.trainer.folds)):
+            if result.superseded and result.record and not shared_code.items() <= result.record.inputs.files.items():
+                datasets.get(TrainSpec("", Model()))
+                break
+        return {result.name for result in current_results(competition, self.trainer.folds) if not result.stale}
+
+    def _standalone_scripts_due(self) -> dict[str, Path]:
+        competition, folds = self.trainer.competition, self.trainer.folds
+        scripts, shared = self.queue.scripts.standalone, shared_inputs(competition, folds)
+        return {
+            name: path
+            for name, path in scripts.items()
+            if not standalone.is_up_to_date(competition.folder, path, shared)
+        }
+
+    def _run_standalone_scripts(self, deadline: float | None) -> None:
+        trainer, folder = self.trainer, self.trainer.competition.folder
+        shared = shared_inputs(trainer.competition, trainer.folds)
+        for name, path in self.queue.scripts.standalone.items():
+            if standalone.is_up_to_date(folder, path, shared):  # asked only now, since it may read an earlier one's
+                continue
+            say(f"Running {path.name}")
+            timeout = None if deadline is None else deadline - time.monotonic()
+            status = standalone.run_standalone(folder, path, trainer.compute.as_arguments(), timeout)
+            if status is None:
+                trainer.fail(name, DeadlineExceeded("the budget ran out"))
+            elif status:
+                trainer.fail(name, JobFailed(f"{path.name} ended with status {status}"))
+            else:
+                standalone.note_as_run(folder, path, shared)
 
 
 def _own_or_demo(folder: Folder) -> Folder:
@@ -89,7 +190,27 @@ def _own_or_demo(folder: Folder) -> Folder:
     return demo
 
 
-def _summary(trainer: Trainer) -> int:
+def _prepare_input(folder: Folder, scripts: Scripts, compute: ComputeOptions, budget: Budget | None) -> None:
+    for path in scripts.preparations.values():
+        timeout = budget.standalone_seconds() if budget else None
+        status = standalone.run_standalone(folder, path, compute.as_arguments(), timeout)
+        if status != 0:
+            ending = "was stopped by the budget" if status is None else f"ended with status {status}"
+            raise InputError(f"{path.name}, which prepares the input, {ending}. Mend it, or run it by hand.")
+
+
+def _planned_variants(plan: Plan, spec: TrainSpec) -> list[TrainSpec]:
+    return [spec.as_variant(name, each.variant) for name, each in plan.models.items() if each.base_name == spec.name]
+
+
+def _no_model_finished(trainer: Trainer, budget: Budget | None) -> int:
     if trainer.failed:
-        say(f"FAILED: {', '.join(trainer.failed)}. The cause is printed above.")
-    return int(bool(trainer.failed))
+        reason = f"FAILED: {', '.join(trainer.failed)}. The cause is printed above."
+    elif budget and (trainer.ran_out_of_time or not trainer.skipped):
+        reason = f"The budget of {budget.seconds:g} s is too short; give a larger one."
+    else:
+        reason = "Each was skipped for the reason above."
+    has_submission = trainer.competition.folder.submission.exists()
+    say(f"No model finished, so {'the submission stays as it was' if has_submission else 'there is no submission'}.")
+    say(reason)
+    return 1

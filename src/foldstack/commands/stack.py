@@ -1,26 +1,25 @@
 """The last stage: from the saved predictions to the submission."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from inspect import signature
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from foldstack import __version__
+from foldstack.budget.policy import Budget, StackSize
 from foldstack.commands.reporting import Reporter
 from foldstack.competition.competition import Competition
 from foldstack.competition.loading import load_competition
+from foldstack.core import serialization
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import file_digest, locked, stamp
-from foldstack.core.fingerprint import Fingerprint, fingerprint_of
-from foldstack.core.folder import Folder
-from foldstack.core.scripts import LAST_STAGE, NUMBERED, read_script, stage, stage_script
+from foldstack.core.files import file_digest, locked
+from foldstack.core.fingerprint import GLOB, Fingerprint, files_now, fingerprint_of, library_code
+from foldstack.core.folder import LAST_STAGE, Folder
+from foldstack.core.scripts import Arguments, ScriptRun, calling_script, stage
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.folds.folds import Folds
 from foldstack.stacking.fitted import Postprocess
-from foldstack.stacking.planning import booster_fits, finishing_seconds
-from foldstack.stacking.search import SearchLimits
+from foldstack.stacking.search import SearchLimits, search_rows
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.stacking.summary import describe_stack
 from foldstack.store.results import Result, current_results
@@ -35,69 +34,130 @@ def stack(
     folder: str | Path | Folder | None = None,
     meta: Any = None,
 ) -> dict[str, Any]:
-    """Stack every saved prediction, write the submission and return its record. The default space is the script's."""
-    request = StackOptions(space, trials, postprocess, meta)
-    competition = load_competition(folder)
-    folds = ensure_folds(competition)
-    if space is None:
-        request = replace(request, space=_script_request(competition.folder).space)
-    with Reporter(competition.folder) as reporter:
+    """Fit a meta-model on every saved prediction, and write the submission.
+
+    Args:
+        space: Optuna distributions over the meta-model's settings. By default those of src/90_stack.py.
+        trials: How many of them to try.
+        postprocess: A function that changes the submission's table before it is written.
+        folder: The competition's folder. By default the one above the script, or the working directory.
+        meta: A meta-model or any scikit-learn estimator, to use in place of the search.
+
+    Returns:
+        The content of submissions/submission.json, with the nested CV score as `cv_score`.
+    """
+    competition, script = load_competition(folder), calling_script()
+    home, folds = competition.folder, ensure_folds(competition)
+    is_last_stage = script is not None and script.path.resolve() == _script_path(home).resolve()
+    if space is None and not is_last_stage:
+        space = script_arguments(home)["space"]
+    options = StackOptions(space, trials, postprocess, meta)
+    with Reporter(home) as reporter:
         reporter.start_tracking()
-        with locked(competition.folder.oof / ".stack.lock"):
-            record = fit_and_submit(competition, folds, current_results(competition, folds), request)
+        with _lock(home):
+            results = current_results(competition, folds)
+            inputs = (
+                _inputs(competition, folds, results).with_files(script.log.files) if script and is_last_stage else None
+            )
+            record = fit_and_submit(competition, folds, results, options, inputs)
         reporter.finish(competition, folds)
     return record.to_dict()
 
 
+def stack_command(folder: str | Path | None = None, **settings: Any) -> None:
+    """`foldstack stack`."""
+    competition = load_competition(folder, **settings)
+    folds = ensure_folds(competition)
+    with Reporter(competition.folder) as reporter:
+        last_stage(competition, folds, before_fitting=reporter.start_tracking)
+        reporter.finish(competition, folds)
+
+
 def last_stage(
-    competition: Competition, folds: Folds, deadline: float | None = None, cut: Sequence[str] = ()
-) -> dict[str, Any]:
-    """The stack as its script asks for it, unless the submission is current.
-
-    `deadline` is a time.monotonic(). To repeat a run that had one, give its record's `cut` instead.
-    """
-    folder = competition.folder
-    with locked(folder.oof / ".stack.lock"):
+    competition: Competition,
+    folds: Folds,
+    budget: Budget | None = None,
+    cut: list[str] | None = None,
+    before_fitting: Callable[[], None] = lambda: None,
+) -> SubmissionRecord:
+    """Run the stack's script, unless the submission is current. To repeat a run with a budget, give its `cut`."""
+    folder, cut = competition.folder, cut or []
+    with _lock(folder):
         results = current_results(competition, folds)
-        fingerprint = _fingerprint(competition, folds, results)
-        record = _current_record(folder, fingerprint)
-        if record and (deadline is not None or record.cut == list(cut)):
-            say(f"{describe_stack(record)}\nNothing has changed since {folder.submission} was written.")
-            return record.to_dict()
-        limits = SearchLimits.from_cut(cut)
-        if deadline is not None:
-            n_models = sum(not result.stale for result in results)
-            skip_slow = not booster_fits(competition, n_models, deadline)
-            limits = SearchLimits(deadline - finishing_seconds(competition, n_models), skip_slow)
-        return fit_and_submit(competition, folds, results, _script_request(folder), fingerprint, limits).to_dict()
+        record = _current_submission(folder, _inputs(competition, folds, results))
+    if record and (budget or record.cut == cut):
+        say(f"{describe_stack(record)}\nNothing has changed since {folder.submission} was written.")
+        return record
+
+    before_fitting()
+    run, records = ScriptRun(folder, _script_path(folder), "stack"), []
+
+    def perform(arguments: Arguments) -> dict[str, Any]:
+        options = StackOptions(**{name: value for name, value in arguments.items() if name != "folder"})
+        with _lock(folder):
+            results = current_results(competition, folds)  # the script may have saved some
+            size = stack_size(competition, sum(not result.stale for result in results))
+            limits = _limits(budget, size) if budget else SearchLimits.from_cut(cut)
+            inputs = _inputs(competition, folds, results).with_files(run.module.log.files)
+            records.append(fit_and_submit(competition, folds, results, options, inputs, limits))
+        return records[-1].to_dict()
+
+    if run.serve(perform) is None:
+        raise _never_calls_stack(run)
+    return records[-1]
 
 
-def _script_request(folder: Folder) -> StackOptions:
-    script = stage_script(folder, LAST_STAGE)
-    reading = read_script(folder, script)
-    try:
-        arguments = signature(stack).bind(*reading.args, **reading.kwargs).arguments
-        arguments.pop("folder", None)
-        return StackOptions(**arguments)
-    except TypeError:
-        raise InputError(f"{script.name} must call stack(space, trials=..., postprocess=...).") from None
+def script_arguments(folder: Folder) -> Arguments:
+    """What the stack's script passes to `stack`."""
+    run = ScriptRun(folder, _script_path(folder), "stack")
+    arguments = run.start()
+    run.stop()
+    if arguments is None:
+        raise _never_calls_stack(run)
+    return arguments
 
 
-def _fingerprint(competition: Competition, folds: Folds, results: list[Result]) -> Fingerprint:
-    folder = competition.folder
-    modules = [path for path in sorted(folder.src.glob("*.py")) if not NUMBERED.fullmatch(path.name)]
-    code = [file_digest(path) for path in (stage_script(folder, LAST_STAGE), *modules)]
-    files = [
-        (result.name, result.stale, [stamp(path) for path in sorted(result.path.glob("*.*"))]) for result in results
-    ]
-    settings = competition.stamp, competition.metric.key, competition.settings.exclude
-    return fingerprint_of(stack=[__version__, settings, folds.key, code, files])
+def stack_size(competition: Competition, models: int) -> StackSize:
+    return StackSize(len(competition.y), len(competition.test_ids), len(competition.target.outputs), models)
 
 
-def _current_record(folder: Folder, fingerprint: Fingerprint) -> SubmissionRecord | None:
+def _limits(budget: Budget, size: StackSize) -> SearchLimits:
+    affords_booster = budget.affords_meta_booster(size, search_rows(size.outputs, size.models))
+    return SearchLimits(budget.search_deadline(size), skip_slow=not affords_booster)
+
+
+def _inputs(competition: Competition, folds: Folds, results: list[Result]) -> Fingerprint:
+    """All but the script's own files."""
+    settings = competition.settings
+    return fingerprint_of(
+        files_now(competition.folder, (f"{GLOB}oof/*/oof.*", f"{GLOB}oof/*/test.*")),
+        competition=competition.inputs.key,
+        folds=folds.key,
+        chosen=(settings.exclude, settings.trust),
+        results=[(result.name, result.stale, result.record and result.record.fingerprint) for result in results],
+        library=library_code("stacking"),
+    )
+
+
+def _current_submission(folder: Folder, inputs: Fingerprint) -> SubmissionRecord | None:
     try:
         record = SubmissionRecord.read(folder.submission_record)
-        intact = record.id == file_digest(folder.submission) and folder.fitted_stack.exists()
+        is_intact = record.id == file_digest(folder.submission) and folder.stack_oof.exists()
+        is_intact = is_intact and serialization.is_intact(folder.fitted_stack.read_bytes())
     except (OSError, InputError):
         return None
-    return record if intact and record.inputs == fingerprint else None
+    return record if is_intact and record.inputs and not record.inputs.first_change(folder, inputs) else None
+
+
+def _script_path(folder: Folder) -> Path:
+    path = folder.script(LAST_STAGE)
+    assert path is not None
+    return path
+
+
+def _never_calls_stack(run: ScriptRun) -> InputError:
+    return InputError(f"{run.module.path.name} never calls stack(). End it with that call, as in stack(space).")
+
+
+def _lock(folder: Folder) -> AbstractContextManager[None]:
+    return locked(folder.oof / ".stack.lock")

@@ -8,15 +8,19 @@ from foldstack.commands.options import script_options
 from foldstack.commands.reporting import Reporter
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
-from foldstack.core.folder import Folder
-from foldstack.core.scripts import NUMBERED, release_own_modules, running_script, stage
+from foldstack.core.folder import Folder, script_name
+from foldstack.core.scripts import calling_script, stage
+from foldstack.core.user_code import find_folder, main_script_path, user_modules_hidden
 from foldstack.features.custom import AddFeatures
 from foldstack.features.views import View
 from foldstack.folds.fold_file import ensure_folds
-from foldstack.store.cleanup import tidy
+from foldstack.parallel.options import ComputeOptions
+from foldstack.store.cleanup import clean_up
+from foldstack.store.records import RunRecord
 from foldstack.store.results import current_results
-from foldstack.training.spec import make_recipe
-from foldstack.training.trainer import ComputeOptions, Trainer, score_line
+from foldstack.training.saving import score_line
+from foldstack.training.spec import TrainSpec
+from foldstack.training.trainer import Trainer, TrainingQueue
 
 
 @stage
@@ -26,6 +30,7 @@ def train(
     name: str | None = None,
     view: View | None = None,
     features: AddFeatures | None = None,
+    generators: Sequence[Any] = (),
     drop: Sequence[str] = (),
     stack_on: Sequence[str] = (),
     seeds: int = 1,
@@ -37,47 +42,52 @@ def train(
     device: str = "cpu",
     scheduler: str | None = None,
 ) -> dict[str, Any] | None:
-    """Train over the shared folds, save to oof/NAME and return the record, or None if the model bows out.
+    """Cross-validate a model on the shared folds, and save its predictions to oof/NAME.
 
-    model      a family from foldstack.models, any estimator or pipeline, or a function (x, y, x_new)
-    name       by default the script's, without its number
-    view       the form of the features that the model gets
-    features   a function that adds columns to the rows, for this model only
-    drop       columns to leave out, for this model only
-    stack_on   other models, whose saved predictions become features
-    seeds      how many seeds to average
-    refit      predict test with one model fitted on all rows
-    only_fold  try one fold, counted from 0, and save nothing
-    tuned      the settings were chosen on the shared folds, so the CV score is a little flattered
+    A model whose saved result is current is not trained again.
+
+    Args:
+        model: A family from `foldstack.models`, any scikit-learn estimator or pipeline, or a function (x, y, x_new).
+        name: That of the result. By default the script's, without its number.
+        view: The form in which the model gets the features.
+        features: A function that adds columns to the rows, for this model only.
+        generators: Feature generators that are fitted inside each training fold, for this model only.
+        drop: Columns to leave out, for this model only.
+        stack_on: Other models, whose predictions become features.
+        seeds: How many seeds to average.
+        refit: Predict test with one model fitted on all rows, not with the mean of the fold models.
+        only_fold: Try one fold, counted from 0, and save nothing.
+        tuned: Marks the CV score as optimistic, because the hyperparameters were chosen on these folds.
+        folder: The competition's folder. By default the one above the script, or the working directory.
+        jobs: The cores to use. By default all.
+        device: "cuda" moves a model that can to the GPU.
+        scheduler: The address of a Dask scheduler to train on.
+
+    Returns:
+        The content of oof/NAME/run.json, or None if the model was skipped as unsuited to the data.
     """
-    script, where = running_script(), ComputeOptions(jobs, device, scheduler)
-    options = script_options(script) if script and NUMBERED.fullmatch(script.name) else {}
-    where = ComputeOptions(**vars(where) | {key: options.pop(key) for key in vars(where) if key in options})
-    recipe = make_recipe(
-        script,
-        model,
-        name,
-        view,
-        features=features,
-        drop=drop,
-        stack_on=stack_on,
-        seeds=seeds,
-        refit=refit,
-        only_fold=only_fold,
-        tuned=tuned,
-    )
-    competition = load_competition(folder, **options)
-    release_own_modules(competition.folder)
+    arguments = dict(locals())
+    home, script, started_on = find_folder(folder), calling_script(), main_script_path()
+    if script and script.log.folder != home:
+        script = None
+    if name is None and script is None and started_on:
+        arguments["name"] = script_name(started_on)
+    spec = TrainSpec.from_arguments(arguments, script)
+    options: dict[str, Any] = {"jobs": jobs, "device": device, "scheduler": scheduler} | script_options()
+    compute = ComputeOptions(options.pop("jobs"), options.pop("device"), options.pop("scheduler"))
+    competition = load_competition(home, **options)
     folds = ensure_folds(competition)
-    with Reporter(competition.folder) as reporter, Trainer(competition, folds, where, reporter.log_results) as trainer:
-        if trainer.is_current(recipe):
-            say(f"{score_line(recipe.name, trainer.records[recipe.name])}, unchanged since it was trained")
-        else:
+
+    with user_modules_hidden(home), Reporter(home) as reporter:
+        with Trainer(competition, folds, compute, reporter.log_results, announces_failures=False) as trainer:
+            if trainer.is_current(spec):
+                record = trainer.records[spec.name]
+                say(f"{score_line(spec.name, RunRecord.from_dict(record))}, unchanged since it was trained")
+                return record
             if only_fold is None:
                 reporter.start_tracking()
-            trainer.train_all([recipe], announce_failures=False)
-            trainer.close()
-            tidy(competition.folder, current_results(competition, folds))
-    for fault in trainer.failed.values():
-        raise fault
-    return trainer.records.get(recipe.name)
+            trainer.train_all(TrainingQueue([spec]))
+        for fault in trainer.failed.values():
+            raise fault
+        clean_up(home, current_results(competition, folds))
+    return trainer.records.get(spec.name)

@@ -12,6 +12,7 @@ from foldstack.competition.ids import IdSpec
 from foldstack.competition.sample import SampleSubmission
 from foldstack.competition.settings import Settings
 from foldstack.core.errors import listed
+from foldstack.core.fingerprint import Fingerprint
 from foldstack.core.folder import Folder
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
@@ -46,7 +47,7 @@ class Competition:
         sample: The shape of a submission.
         notes: Sentences on what was left out, which `describe` prints.
         key: A digest of the content. Saved results are current only while it stays the same.
-        stamp: Changes whenever a file or a setting may have.
+        inputs: The settings and the files that it was read from.
     """
 
     folder: Folder
@@ -71,7 +72,7 @@ class Competition:
     sample: SampleSubmission
     notes: tuple[str, ...]
     key: str
-    stamp: str
+    inputs: Fingerprint = Fingerprint()
 
     def id_spec_in(self, table: RawTable) -> IdSpec | None:
         """How a file of folds or predictions identifies its rows, or None when it does not."""

@@ -26,7 +26,7 @@ from foldstack.io.schema import infer_and_convert
 from foldstack.metrics.builtin import built_in, find_metric
 
 
-def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competition:
+def infer_competition(folder: Folder, settings: Settings) -> Competition:
     inputs = find_inputs(folder, settings.train, settings.test, settings.sample)
     metric = find_metric(settings.metric, folder) if settings.metric else None
     train = RawTable.read(inputs.train)
@@ -85,7 +85,6 @@ def infer_competition(folder: Folder, settings: Settings, stamp: str) -> Competi
         sample=shape,
         notes=_notes(roles.train_only, n_unlabelled=len(train) - len(y), n_not_asked=len(test) - len(shape.rows)),
         key=key,
-        stamp=stamp,
     )
 
 

@@ -6,39 +6,69 @@ from typing import Any
 
 import pandas as pd
 
-from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition
 from foldstack.competition.ids import checked_ids
 from foldstack.competition.inference import infer_competition
-from foldstack.competition.settings import read_settings, update_settings
-from foldstack.competition.stamps import input_stamp
+from foldstack.competition.keys import settings_fingerprint
+from foldstack.competition.settings import Settings, read_settings, update_settings
+from foldstack.core.cache import cached_with_fingerprint
 from foldstack.core.errors import InputError
+from foldstack.core.file_log import not_recording, record_file
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import find_folder
+from foldstack.core.user_code import find_folder
 from foldstack.folds.fold_file import wanted_folds
 from foldstack.folds.folds import Split
 from foldstack.io.discovery import find_source
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
+from foldstack.metrics.builtin import find_metric
 
 
 def load_competition(folder: str | Path | Folder | None = None, **options: Any) -> Competition:
-    """Options are keys of competition.toml. They are saved there once they have proved to fit the data."""
+    """Read and check the files in input/, and work out the id, target, task and submission shape.
+
+    Args:
+        folder: The competition's folder. By default the one above the script, or the working directory.
+        **options: Keys of competition.toml, such as `metric`. They are saved there once they prove to fit the data.
+    """
     home = find_folder(folder)
-    settings = read_settings(home, options)
-    stamp = input_stamp(home, settings)
-    competition = cached(home, "competition", stamp, lambda: infer_competition(home, settings, stamp))
-    competition = replace(competition, folder=home, settings=settings)
-    if any(options.get(key) is not None for key in ("folds", "group", "time")):
-        wanted_folds(competition, Split())  # refuses them if they cannot split the data
-    update_settings(home, options)
+    with not_recording():  # whatever is made from a Competition depends on its key, not on these files
+        competition = _read(home, read_settings(home, options))
+        if any(options.get(key) is not None for key in ("folds", "group", "time")):
+            wanted_folds(competition, Split())  # refuses them if they cannot split the data
+        update_settings(home, options)
     return competition
 
 
+def _read(folder: Folder, settings: Settings) -> Competition:
+    """Large files are parsed once. The cache holds only data, so the metric is looked up again by its name."""
+
+    def infer() -> dict[str, Any]:
+        competition = infer_competition(folder, settings)
+        stored = {
+            name: value for name, value in vars(competition).items() if name not in ("folder", "settings", "inputs")
+        }
+        return stored | {"metric": (competition.metric.name, competition.metric.transform)}
+
+    path = folder.cache / "competition.bin"
+    inputs, stored = cached_with_fingerprint(folder, path, settings_fingerprint(settings), infer)
+    name, transform = stored["metric"]
+    metric = replace(find_metric(settings.metric or name, folder), transform=transform)
+    stored = stored | {"metric": metric}
+    return Competition(folder=folder, settings=settings, inputs=inputs, **stored)
+
+
 def read_input(name: str) -> pd.DataFrame:
-    """A table in input/, with numbers, dates and text typed as they are in train."""
-    sheet = RawTable.read(find_source(find_folder(), name))
-    return sheet.typed(sheet.columns)
+    """Read a table in input/, with numbers, dates and text typed as they are in train.
+
+    Args:
+        name: Its path below input/, its file name, or that without the endings.
+    """
+    with not_recording():  # the other files there are not the caller's inputs
+        source = find_source(find_folder(), name)
+    record_file(source.path)
+    table = RawTable.read(source)
+    return table.typed(table.columns)
 
 
 def read_new_rows(competition: Competition, path: Path, schema: Schema) -> tuple[pd.Index, pd.DataFrame]:

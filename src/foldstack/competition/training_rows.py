@@ -8,8 +8,7 @@ import pandas as pd
 from foldstack.competition.targets import encode_target, is_labelled
 from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.folder import Folder
-from foldstack.core.own_functions import load_function
-from foldstack.core.scripts import working_in
+from foldstack.core.user_code import load_function, working_in
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
 from foldstack.io.sources import Source

@@ -15,21 +15,24 @@ T = TypeVar("T")
 
 
 def cached(folder: Folder, path: Path, inputs: Fingerprint, compute: Callable[[], T]) -> T:
-    """The value in `path`, computed first if it is missing, damaged or stale.
+    """The value in `path`, computed first if it is missing, damaged or stale."""
+    return cached_with_fingerprint(folder, path, inputs, compute)[1]
 
-    Files that `compute` reads join its fingerprint. Of several processes, the first computes and the others wait.
-    """
+
+def cached_with_fingerprint(
+    folder: Folder, path: Path, inputs: Fingerprint, compute: Callable[[], T]
+) -> tuple[Fingerprint, T]:
+    """The fingerprint is `inputs` and the files that `compute` read. Of several processes, only the first computes."""
     with not_recording():
-        entry = _load_if_current(folder, path, inputs)
+        entry = load_if_current(folder, path, inputs)
         if entry is None:
             with locked(path.with_suffix(".lock")):
-                entry = _load_if_current(folder, path, inputs) or _compute_and_store(folder, path, inputs, compute)
-    fingerprint, value = entry
-    record_files(fingerprint.files)
-    return value
+                entry = load_if_current(folder, path, inputs) or _compute_and_save(folder, path, inputs, compute)
+    record_files(entry[0].files)
+    return entry
 
 
-def _load_if_current(folder: Folder, path: Path, inputs: Fingerprint) -> tuple[Fingerprint, Any] | None:
+def load_if_current(folder: Folder, path: Path, inputs: Fingerprint) -> tuple[Fingerprint, Any] | None:
     with suppress(OSError, serialization.UnreadableError, TypeError):  # TypeError: fields of another release
         values, files, value = serialization.load(path)
         saved = Fingerprint(values, files)
@@ -38,7 +41,11 @@ def _load_if_current(folder: Folder, path: Path, inputs: Fingerprint) -> tuple[F
     return None
 
 
-def _compute_and_store(
+def save(path: Path, fingerprint: Fingerprint, value: object) -> None:
+    serialization.dump((fingerprint.values, fingerprint.files, value), path)
+
+
+def _compute_and_save(
     folder: Folder, path: Path, inputs: Fingerprint, compute: Callable[[], T]
 ) -> tuple[Fingerprint, T]:
     log = FileLog(folder)
@@ -46,5 +53,5 @@ def _compute_and_store(
         value = compute()
     fingerprint = inputs.with_files(log.files)
     with suppress(OSError):  # a full disk costs only the time to compute it again
-        serialization.dump((fingerprint.values, fingerprint.files, value), path)
+        save(path, fingerprint, value)
     return fingerprint, value

@@ -1,8 +1,8 @@
 """What the user reads: plain lines and tables, with a progress bar when there is a terminal."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 def say(text: str) -> None:
@@ -14,11 +14,22 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
-def progress_bar(total: float) -> Any:
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that shows the share that is done and a note."""
     from tqdm import tqdm
 
-    layout = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
-    return tqdm(total=total, disable=None, leave=False, bar_format=layout)
+    with tqdm(total=100, disable=None, leave=False, bar_format="{percentage:3.0f}%|{bar:20}| {elapsed} {desc}") as bar:
+        shown = (0, "")
+
+        def show(share: float, note: str) -> None:
+            nonlocal shown
+            state = (round(100 * min(1, share)), note)
+            if state != shown:  # a redraw would write over a debugger's prompt
+                shown, bar.n = state, state[0]
+                bar.set_description_str(note)
+
+        yield show
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -12,8 +12,12 @@ class InputError(ValueError):
     """A file, setting or option is wrong. The message names the place and the fix."""
 
 
+class NewerFormatError(InputError):
+    """A later release wrote the file, so it must be left as it is."""
+
+
 class ModelSkipped(Exception):
-    """A model bows out of this data. The message gives the reason."""
+    """A model does not suit this data. The message gives the reason."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

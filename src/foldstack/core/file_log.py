@@ -8,6 +8,7 @@ import os
 import site
 import sys
 import sysconfig
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,17 +31,24 @@ class FileLog:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.files: Files = {}
+        self.sources: dict[str, bytes] = {}  # of the code among them
         self._written: set[str] = set()
         self._reads_per_directory: Counter[Path] = Counter()
 
     def add(self, name: str) -> None:
         if name not in self.files and name not in self._written:
-            with not_recording():
+            with _unobserved():
                 self.files[name] = present_digest(self.folder, name)
 
+    def read_code(self, path: Path) -> bytes:
+        """The source of a file that is about to be executed."""
+        source = path.read_bytes()
+        self.add_code(path, source)
+        return source
+
     def add_code(self, path: Path, source: bytes) -> None:
-        """`source` is what was executed, whatever the file holds by now."""
-        self.files[file_name(self.folder, path)] = code_digest(source)
+        name = file_name(self.folder, path)
+        self.files[name], self.sources[name] = code_digest(source), source
         with suppress(SyntaxError, ValueError):
             self._add_native_reads(list(ast.walk(ast.parse(source))))
 
@@ -70,6 +78,7 @@ class FileLog:
 
 # Not a context variable, because the competitor's code may read from threads of its own.
 _active: list[FileLog | None] = []
+_thread = threading.local()
 
 
 def active_log() -> FileLog | None:
@@ -91,9 +100,21 @@ def recording(log: FileLog | None) -> Iterator[None]:
         _active.pop()
 
 
-def not_recording() -> Any:
+@contextmanager
+def not_recording() -> Iterator[None]:
     """For the library's own reads, when the competitor's code calls into it."""
-    return recording(None)
+    with recording(None):
+        yield
+
+
+@contextmanager
+def _unobserved() -> Iterator[None]:
+    """Hides this thread's reads only, so that those of other threads are still seen while a file is hashed."""
+    before, _thread.is_unobserved = getattr(_thread, "is_unobserved", False), True
+    try:
+        yield
+    finally:
+        _thread.is_unobserved = before
 
 
 def record_file(path: Path) -> None:
@@ -114,17 +135,22 @@ def _install_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect") or not (log := active_log()):
+    if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect"):
         return
-    if not isinstance(arguments[0], str | os.PathLike) or "importlib" in sys._getframe(1).f_code.co_filename:
+    log = active_log()
+    if log is None or getattr(_thread, "is_unobserved", False) or not isinstance(arguments[0], str | os.PathLike):
+        return
+    if "importlib" in sys._getframe(1).f_code.co_filename:  # looking for a module
         return
     path = Path(os.path.abspath(arguments[0]))  # noqa: PTH100 (links are kept: input/ may be one)
-    with not_recording():
+    with _unobserved():
         if not _is_input(log.folder, path):
             return
-        if event in ("open", "sqlite3.connect"):
-            log.opened(path, is_writing=event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
-        elif path not in (log.folder.root, log.folder.src, Path.cwd()):  # libraries list these, looking for plugins
+        if event == "open" and not path.is_dir():
+            log.opened(path, is_writing=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        elif event == "sqlite3.connect":
+            log.opened(path, is_writing=False)
+        elif event != "open" and path not in (log.folder.root, log.folder.src):  # where anything may be added
             log.add(LISTING + file_name(log.folder, path))
 
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from foldstack.core.errors import InputError
+from foldstack.core.errors import InputError, NewerFormatError
 
-FORMAT = 1  # of everything stored; raise it together with a migration
+FORMAT = 2  # of everything stored; raise it together with a migration
 
 
 @contextmanager
@@ -43,8 +43,16 @@ def read_record(path: Path) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise InputError(f"{path} is not a foldstack record. Mend it or delete it.")
     if isinstance(written := record.get("format"), int) and written > FORMAT:  # others' JSON may use the key too
-        raise InputError(f"{path} was written by a newer foldstack. Upgrade to read it.")
+        raise NewerFormatError(f"{path} was written by a newer foldstack. Upgrade to read it.")
     return record
+
+
+def read_record_or_empty(path: Path) -> dict[str, Any]:
+    """For a record of ours that can be rebuilt, when it is missing or damaged."""
+    try:
+        return read_record(path)
+    except (OSError, InputError):
+        return {}
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ current for as long as `first_change` finds none.
 """
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -15,13 +15,14 @@ from typing import Any
 
 from foldstack.core.errors import InputError
 from foldstack.core.files import bytes_digest, digest, file_digest, read_record, stamp, write_record
-from foldstack.core.folder import NUMBERED, Folder, script_name
+from foldstack.core.folder import NUMBERED, PACKAGE, Folder, script_name
 
 # A file is named by its path from the competition's folder. Three other kinds of name:
 SCRIPT = "script:"  # a numbered script by its name, so that renumbering it changes nothing
 LISTING = "listing:"  # the names in a directory
 GLOB = "glob:"  # all the files that match a pattern
-MAX_FILES_HASHED = 100  # past this many in a pattern, sizes and times stand in for their bytes
+# Past this many files or bytes in a pattern, sizes and times stand in for the content.
+MAX_FILES_HASHED, MAX_BYTES_HASHED = 100, 200e6
 MEMO_BYTES = 200_000  # a smaller file is quicker to hash again than to look up
 
 Files = dict[str, str | None]  # a digest by name; None for a file that was looked for and not there
@@ -37,9 +38,14 @@ class Change:
     def is_code(self) -> bool:
         return self.is_file and is_code(self.name)
 
+    @property
+    def subject(self) -> str:
+        if self.name.startswith(SCRIPT):
+            return "the script"
+        return self.name.removeprefix(LISTING).removeprefix(GLOB).removeprefix("src/")
+
     def __str__(self) -> str:
-        subject = "the script" if self.name.startswith(SCRIPT) else self.name.removeprefix(LISTING).removeprefix(GLOB)
-        return f"{subject} {'was deleted' if self.is_missing else 'has changed'}"
+        return f"{self.subject} {'was deleted' if self.is_missing else 'has changed'}"
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,15 @@ def fingerprint_of(files: Mapping[str, str | None] | None = None, **values: Any)
     """Strings are kept as they are, and other values as their digests."""
     named = {name: value if isinstance(value, str) else digest(value) for name, value in values.items()}
     return Fingerprint(named, dict(files or {}))
+
+
+def files_now(folder: Folder, names: Iterable[str]) -> Files:
+    return {name: present_digest(folder, name) for name in names}
+
+
+def library_code(*packages: str) -> str:
+    """For caches, which hold only for the code that filled them."""
+    return digest([file_digest(path) for package in packages for path in sorted((PACKAGE / package).rglob("*.py"))])
 
 
 def is_code(name: str) -> bool:
@@ -116,8 +131,9 @@ def _pattern_digest(folder: Folder, pattern: Path) -> str:
     root = str(folder.root)
     relative = str(pattern.relative_to(root) if pattern.is_relative_to(root) else pattern)
     names = sorted(name for name in glob(relative, root_dir=root, recursive=True) if Path(root, name).is_file())  # noqa: PTH207
-    if len(names) > MAX_FILES_HASHED:
-        return digest([stamp(Path(root, name))[:3] for name in names])
+    stamps = [(name, *stamp(Path(root, name))[1:3]) for name in names]
+    if len(stamps) > MAX_FILES_HASHED or sum(size for _, size, _ in stamps) > MAX_BYTES_HASHED:
+        return digest(stamps)
     return digest([(name, content_digest(folder, Path(root, name))) for name in names])
 
 

@@ -87,6 +87,11 @@ class Folder:
         return self.oof / ".history"
 
     @property
+    def installed(self) -> Path:
+        """A note for each result that was trained in this folder, which tells it from a teammate's."""
+        return self.oof / ".installed"
+
+    @property
     def unfinished(self) -> Path:
         """Folds and trials that a rerun resumes from."""
         return self.oof / ".unfinished"
@@ -104,6 +109,10 @@ class Folder:
     def cache(self) -> Path:
         """Safe to delete at any time between runs."""
         return self.oof / ".cache"
+
+    @property
+    def fold_features(self) -> Path:
+        return self.cache / "folds"
 
     @property
     def submissions(self) -> Path:

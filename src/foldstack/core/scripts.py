@@ -1,151 +1,182 @@
-"""Finding the numbered scripts, and reading what they ask for without doing it."""
+"""Running a numbered script inside another command, with the meaning that it has alone.
 
-import re
+A script ends on a stage: `make_folds`, `train` or `stack`. A command runs the script from top to bottom on a thread of
+its own. When the script calls the stage that the command serves, it waits there; the command does the work, alongside
+that of other scripts, and the call returns the result. Only one of these threads runs at any moment.
+"""
+
+import ast
+import inspect
+import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import wraps
-from inspect import getfullargspec
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from foldstack.core.errors import InputError, exit_on_mistake, suggestion
-from foldstack.core.folder import PACKAGE, TEMPLATE, Folder
-
-NUMBERED = re.compile(r"(\d+)_(.+)\.py")
-FIRST_STAGE, LAST_STAGE = "folds", "stack"
+from foldstack.core.file_log import FileLog, recording
+from foldstack.core.folder import NUMBERED, Folder
+from foldstack.core.user_code import UserModule, find_folder, main_script, main_script_path, working_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Arguments = dict[str, Any]  # of a call to a stage, by name, with the defaults filled in
 
-_reading: ContextVar[bool] = ContextVar("reading", default=False)
-_folder: ContextVar[Folder | None] = ContextVar("folder", default=None)
+COMMAND_LINE_READERS = {"argv", "argparse", "optparse", "getopt", "click", "typer", "fire"}
 
-
-def script_name(path: Path) -> str:
-    match = NUMBERED.fullmatch(path.name)
-    return match[2] if match else path.stem
+_thread = threading.local()
 
 
-def numbered_scripts(folder: Folder) -> dict[str, Path]:
-    """By name, in order of number. A folder with none of its own gets the shipped ones."""
-    return _numbered_in(folder.src) or shipped_scripts()
+class ScriptTimeout(Exception):
+    """A script neither ended nor called its stage in time."""
 
 
-def stage_script(folder: Folder, name: str) -> Path:
-    """The first or last stage, which no folder can do without."""
-    return numbered_scripts(folder).get(name) or shipped_scripts()[name]
-
-
-def shipped_scripts() -> dict[str, Path]:
-    return _numbered_in(TEMPLATE / "src")
-
-
-def _numbered_in(directory: Path) -> dict[str, Path]:
-    found = [(int(match[1]), path) for path in directory.glob("*.py") if (match := NUMBERED.fullmatch(path.name))]
-    scripts: dict[str, Path] = {}
-    for _, path in sorted(found):
-        if (twin := scripts.setdefault(script_name(path), path)) != path:
-            raise InputError(f"{twin.name} and {path.name} both name the model {script_name(path)!r}. Rename one.")
-    return scripts
-
-
-def running_script() -> Path | None:
-    """The file that Python was started on, unless that is a tool such as pytest or a notebook."""
-    main = sys.modules["__main__"]
-    file = getattr(main, "__file__", None)
-    if file is None or main.__spec__ is not None or not file.endswith(".py"):
-        return None
-    return Path(file).absolute()
-
-
-def find_folder(given: str | Path | Folder | None = None) -> Folder:
-    """The one given, else the one being worked in, else the one above the script, else the current one."""
-    if given is not None:
-        return given if isinstance(given, Folder) else Folder(Path(given).expanduser().resolve())
-    if active := _folder.get():
-        return active
-    script = running_script()
-    if script and (NUMBERED.fullmatch(script.name) or (script.parent.parent / "input").is_dir()):
-        return Folder(script.parent.parent.resolve())
-    here = Path.cwd()
-    return Folder(here.parent if here.name in {"notebooks", "src"} and not (here / "input").is_dir() else here)
-
-
-@contextmanager
-def working_in(folder: Folder) -> Iterator[None]:
-    """Let the competitor's code import its neighbours and find its competition, then release what it imported."""
-    token = _folder.set(folder)
-    sys.path.insert(0, str(folder.src))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder.src))
-        _folder.reset(token)
-        release_own_modules(folder)
+class _Stop(BaseException):
+    """Ends a script where it waits. Not an Exception, so that the script's `except Exception` lets it through."""
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A script's variables, and the arguments of its call to a stage if it made one."""
-
-    variables: dict[str, Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+class _Ended:
+    fault: BaseException | None
 
 
-class _StageReached(BaseException):
-    """Not an Exception, so that a script's own `except Exception` lets it through."""
+class ScriptRun:
+    """One execution of a script, which pauses at each call to the stage of the given name."""
+
+    def __init__(self, folder: Folder, path: Path, stage_name: str, epilogue: str = "") -> None:
+        """`epilogue` is code to execute after the script's own, among its variables."""
+        self._epilogue = epilogue
+        self.folder = folder
+        self.stage_name = stage_name
+        self.module = UserModule(path, FileLog(folder))
+        self._from_script: SimpleQueue[Arguments | _Ended] = SimpleQueue()
+        self._to_script: SimpleQueue[Any] = SimpleQueue()
+        self._is_paused = False
+
+    def start(self, timeout: float = math.inf) -> Arguments | None:
+        """The arguments of its first call, or None if it ends without one. What the script raises is raised here."""
+        return self._step(threading.Thread(target=self._execute, daemon=True).start, timeout)
+
+    def resume(self, result: Any, timeout: float = math.inf) -> Arguments | None:
+        """Let the call return `result`, and go on to the next call or the end."""
+        assert self._is_paused
+        return self._step(lambda: self._to_script.put(result), timeout)
+
+    def stop(self) -> None:
+        """End it at the call where it waits, as an error there would."""
+        if self._is_paused:
+            self.resume(_Stop())
+
+    def serve(self, perform: Callable[[Arguments], R]) -> R | None:
+        """Run it to its end, answering each call with `perform`. Returns the last answer."""
+        result, arguments = None, self.start()
+        while arguments is not None:
+            result = perform(arguments)
+            arguments = self.resume(result)
+        return result
+
+    def _step(self, release: Callable[[], None], timeout: float) -> Arguments | None:
+        self._is_paused = False
+        with working_in(self.folder), recording(self.module.log), chdir(self.folder.root), _argv(self.module.path):
+            release()
+            try:
+                message = self._from_script.get(timeout=None if timeout == math.inf else max(0, timeout))
+            except Empty:
+                self._to_script.put(_Stop())
+                raise ScriptTimeout from None
+        if not isinstance(message, _Ended):
+            self._is_paused = True
+            return message
+        if message.fault:
+            raise message.fault
+        return None
+
+    def _execute(self) -> None:
+        _thread.run = self
+        fault: BaseException | None = None
+        try:
+            self.module.execute("__main__")
+            exec(self._epilogue, self.module.variables)
+        except _Stop:
+            pass
+        except SystemExit as leaving:
+            fault = InputError(f"{self.module.path.name} exited: {leaving.code}") if leaving.code else None
+        except BaseException as raised:
+            fault = raised
+        self._from_script.put(_Ended(fault))
+
+    def _wait_for_result(self, arguments: Arguments) -> Any:
+        self._from_script.put(arguments)
+        result = self._to_script.get()
+        if isinstance(result, _Stop):
+            raise result
+        return result
+
+
+@contextmanager
+def _argv(script: Path) -> Iterator[None]:
+    """The command's own options are not the script's."""
+    ours, sys.argv = sys.argv, [str(script)]
+    try:
+        yield
+    finally:
+        sys.argv = ours
+
+
+def calling_script() -> UserModule | None:
+    """The script in src/ that is calling into the library, whether alone or inside a command."""
+    run: ScriptRun | None = getattr(_thread, "run", None)
+    return run.module if run else main_script()
+
+
+def runs_alone() -> bool:
+    """Whether the caller is a numbered script that Python was started on."""
+    path = main_script_path()
+    return not hasattr(_thread, "run") and path is not None and NUMBERED.fullmatch(path.name) is not None
+
+
+def reads_command_line(source: bytes) -> bool:
+    """Whether a script parses its own options, in which case none of them are ours."""
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            names = [getattr(node, field, None) for field in ("attr", "name", "module")]
+            if not COMMAND_LINE_READERS.isdisjoint(names):
+                return True
+    return False
 
 
 def stage(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a function that numbered scripts end on, such as `train`."""
+    """Mark a function that numbered scripts end on."""
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _reading.get():
-            _check_arguments(function, kwargs)
-            raise _StageReached(args, kwargs)
-        script = running_script()
-        if script is None or not NUMBERED.fullmatch(script.name):
-            return function(*args, **kwargs)
-        with exit_on_mistake():
-            _check_arguments(function, kwargs)
-            return function(*args, **kwargs)
+        with exit_on_mistake() if runs_alone() else nullcontext():
+            arguments = _bind(function, args, kwargs)
+            run: ScriptRun | None = getattr(_thread, "run", None)
+            if run and run.stage_name == function.__name__ and find_folder(arguments["folder"]) == run.folder:
+                result: R = run._wait_for_result(arguments)
+                return result
+            with recording(None):  # what the library reads is not the script's input
+                return function(*args, **kwargs)
 
     return call
 
 
-def _check_arguments(function: Callable[..., Any], names: Iterable[str]) -> None:
-    spec = getfullargspec(function)
-    known = spec.args + spec.kwonlyargs
-    for name in names:
-        if name not in known and not spec.varkw:
+def _bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    signature = inspect.signature(function)
+    known = list(signature.parameters)
+    for name in kwargs:
+        if name not in known:
             hint = f"{suggestion(name, known)} It takes: {', '.join(known)}."
             raise InputError(f"{function.__name__}() has no argument {name!r}.{hint}")
-
-
-def read_script(folder: Folder, path: Path, module: str = "__main__") -> Reading:
-    """Run a script up to its call to a stage, so that it means the same alone and in `foldstack run`."""
-    variables: dict[str, Any] = {"__name__": module, "__file__": str(path)}
-    args, kwargs = (), {}
-    token = _reading.set(True)
     try:
-        with working_in(folder):
-            exec(compile(path.read_bytes(), path, "exec"), variables)
-    except _StageReached as reached:
-        args, kwargs = reached.args
-    finally:
-        _reading.reset(token)
-    return Reading(variables, args, kwargs)
-
-
-def release_own_modules(folder: Folder) -> None:
-    """Forget the competitor's modules: they then travel to workers by value, and an edit is read afresh."""
-    prefix, library = f"{folder.src}/", f"{PACKAGE}/"
-    for name, module in list(sys.modules.items()):
-        file = str(vars(module).get("__file__")) if hasattr(module, "__dict__") else ""
-        if name != "__main__" and file.startswith(prefix) and not file.startswith(library):
-            del sys.modules[name]
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as fault:
+        raise InputError(f"{function.__name__}() is called wrongly: {fault}. It takes: {', '.join(known)}.") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)

@@ -85,13 +85,25 @@ def dumps(value: object, allow_pickle: bool = True) -> bytes:
 
 
 def loads(compressed: bytes, allow_pickle: bool = False) -> Any:
+    return _decode(_decompress(compressed), allow_pickle, verify=True)
+
+
+def is_intact(compressed: bytes) -> bool:
+    """Whether these are undamaged bytes from `dumps`. Nothing in them is loaded."""
+    try:
+        _checked_body(_decompress(compressed), verify=True)
+    except UnreadableError:
+        return False
+    return True
+
+
+def _decompress(compressed: bytes) -> memoryview:
     view = memoryview(compressed)
     _, size, _ = _read_preamble(view, COMPRESSED_MAGIC)
     try:
-        content = pa.decompress(view[PREAMBLE.size :], size, "lz4")
+        return memoryview(pa.decompress(view[PREAMBLE.size :], size, "lz4")).cast("B")
     except (OSError, MemoryError, OverflowError, pa.ArrowException):
         raise UnreadableError("it is damaged") from None
-    return _decode(memoryview(content).cast("B"), allow_pickle, verify=True)
 
 
 def _read_preamble(content: memoryview, magic: bytes) -> tuple[int, int, int]:
@@ -111,13 +123,21 @@ def _encode(value: object, allow_pickle: bool) -> list[Any]:
     return [preamble, description, *encoder.chunks]
 
 
-def _decode(content: memoryview, allow_pickle: bool, verify: bool) -> Any:
+def _checked_body(content: memoryview, verify: bool) -> tuple[memoryview, memoryview]:
+    """The description, and the buffers that it points into."""
     description_size, size, checksum = _read_preamble(content, MAGIC)
     body = content[PREAMBLE.size :]
     if len(body) != size or (verify and zlib.crc32(body) != checksum):
         raise UnreadableError("it is damaged")
-    decoder = _Decoder(body[description_size:], allow_pickle)
-    return json.loads(bytes(body[:description_size]), object_hook=decoder.decode)
+    return body[:description_size], body[description_size:]
+
+
+def _decode(content: memoryview, allow_pickle: bool, verify: bool) -> Any:
+    description, buffers = _checked_body(content, verify)
+    try:
+        return json.loads(bytes(description), object_hook=_Decoder(buffers, allow_pickle).decode)
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        raise UnreadableError("it is damaged") from None
 
 
 class _Encoder:

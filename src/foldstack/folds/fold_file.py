@@ -3,21 +3,30 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from foldstack.competition.caching import cached
 from foldstack.competition.competition import Competition, values_digest
-from foldstack.competition.stamps import remember_keys
+from foldstack.competition.keys import Keys, remember_keys
 from foldstack.competition.submission import csv_bytes
+from foldstack.core.cache import cached_with_fingerprint
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest, locked, read_record, replacing, stamp, write_record
-from foldstack.core.folder import Folder
-from foldstack.core.scripts import FIRST_STAGE, read_script, stage_script
+from foldstack.core.file_log import not_recording
+from foldstack.core.files import (
+    bytes_digest,
+    digest,
+    file_digest,
+    locked,
+    read_record_or_empty,
+    replacing,
+    write_record,
+)
+from foldstack.core.fingerprint import Fingerprint, file_name, files_now, fingerprint_of
+from foldstack.core.folder import FIRST_STAGE, Folder
+from foldstack.core.scripts import ScriptRun
 from foldstack.folds.custom import custom_folds, own_fold_file, read_labels
 from foldstack.folds.folds import Folds, Split, SplitKind
 from foldstack.folds.strategy import compute_folds, split_column, with_structure
@@ -25,63 +34,112 @@ from foldstack.folds.strategy import compute_folds, split_column, with_structure
 RUN_FIRST_STAGE = "Run `foldstack run` or src/01_folds.py to make them anew"
 
 
+@dataclass(frozen=True)
+class FoldRecord:
+    """oof/folds.json: how the fold file was made."""
+
+    data_key: str
+    settings: str
+    split: str
+    kind: str
+    column: str | None
+    reason: str
+    file: str  # its digest, which tells whether it has been edited since
+
+    @property
+    def inputs(self) -> Fingerprint:
+        return fingerprint_of(data=self.data_key, settings=self.settings, split=self.split)
+
+    @classmethod
+    def of(cls, fold_file: Path) -> "FoldRecord | None":
+        """None when the file was not made here, or has been edited since."""
+        stored = read_record_or_empty(_record_path(fold_file))
+        try:
+            record = cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+            return record if record.file == file_digest(fold_file) else None
+        except (OSError, TypeError):
+            return None
+
+
 def ensure_folds(competition: Competition) -> Folds:
-    """The folds on disk. When there are none, the first stage makes them."""
+    """The folds on disk. When there are none, or ours may be damaged, the first stage makes them."""
     folder = competition.folder
-    with _lock(folder):
-        record = _record(folder)
-        folds = _read(competition, record) if folder.folds.exists() else None
+    with not_recording(), _lock(folder):
+        record = FoldRecord.of(folder.folds)
+        is_by_hand = folder.folds.exists() and not _record_path(folder.folds).exists()
+        folds = _read(competition, record) if record or is_by_hand else None
     if folds is None:
         return first_stage(competition)
-    if record and record["settings"] != _fold_settings(competition):
+    if record and record.inputs.first_change(folder, fingerprint_of(settings=_settings_key(competition))):
         say(f"The folds were made under other settings, and are kept. {RUN_FIRST_STAGE}.")
     return folds
 
 
-def first_stage(competition: Competition, split: Split | None = None) -> Folds:
+def first_stage(competition: Competition) -> Folds:
+    """Run the script that calls `make_folds`."""
+    path = competition.folder.script(FIRST_STAGE)
+    assert path is not None
+    run = ScriptRun(competition.folder, path, "make_folds")
+    folds = run.serve(lambda arguments: update_folds(competition, arguments["split"]))
+    return folds or update_folds(competition, None)  # it may have written a fold file of its own
+
+
+def update_folds(competition: Competition, split: Split | None) -> Folds:
     """The folds that the data, the settings and the split call for. Prints them in one line."""
-    split = split or _script_split(competition.folder)
-    with _lock(competition.folder):
-        folds = _first_stage(competition, split)
+    if not isinstance(split, Split | None):
+        raise InputError(f"make_folds was given {split!r}. Give it a Split, such as Split(SplitKind.TIME).")
+    with not_recording(), _lock(competition.folder):
+        folds = _update(competition, split or Split())
     say(folds.describe())
     return folds
 
 
 def wanted_folds(competition: Competition, split: Split) -> Folds:
-    """Dealt, or read from the file that the settings name. Nothing is written."""
+    """Computed, or read from the file that the settings name. Nothing is written."""
     if isinstance(count := competition.settings.folds, int):
         return compute_folds(competition, split, count)
     path = own_fold_file(competition)
     return custom_folds(competition, read_labels(competition, path), f"they come from {path.name}")
 
 
-def _lock(folder: Folder) -> AbstractContextManager[None]:
-    return locked(folder.oof / ".folds.lock")
-
-
-def _first_stage(competition: Competition, split: Split) -> Folds:
-    folder = competition.folder
-    record = _record(folder)
-    recipe = {"data_key": competition.key, "settings": _fold_settings(competition), "split": str(split.kind)}
-    by_hand = folder.folds.exists() and record is None
-    names_a_file = isinstance(competition.settings.folds, str) and own_fold_file(competition) != folder.folds
-    if (by_hand and not names_a_file) or (record and recipe.items() <= record.items()):
+def _update(competition: Competition, split: Split) -> Folds:
+    folder, record = competition.folder, FoldRecord.of(competition.folder.folds)
+    wanted = fingerprint_of(data=competition.key, settings=_settings_key(competition), split=str(split.kind))
+    if record and not record.inputs.first_change(folder, wanted):
         return _read(competition, record)
-    made = wanted_folds(competition, split)
-    _write(competition, made, recipe)
-    return _kept(competition, lambda: made)
+    names_a_file = isinstance(competition.settings.folds, str) and own_fold_file(competition) != folder.folds
+    if record is None and folder.folds.exists() and not names_a_file and not _is_ours_but_damaged(competition, split):
+        _record_path(folder.folds).unlink(missing_ok=True)
+        return _read(competition, None)
+
+    # Earlier folds come back as they were, even if a later release would make them in another way.
+    for earlier in sorted(folder.history.glob("folds-*.csv"), reverse=True):
+        if (record := FoldRecord.of(earlier)) and not record.inputs.first_change(folder, wanted):
+            _write(folder, earlier.read_bytes(), record)
+            return _read(competition, record)
+
+    folds = wanted_folds(competition, split)
+    content = _file_content(competition, folds)
+    inputs = {"data_key": competition.key, "settings": wanted.values["settings"], "split": str(split.kind)}
+    record = FoldRecord(**inputs, kind=folds.kind, column=folds.column, reason=folds.reason, file=bytes_digest(content))
+    _write(folder, content, record)
+    return _cached(competition, lambda: folds)
 
 
-def _script_split(folder: Folder) -> Split:
-    path = stage_script(folder, FIRST_STAGE)
-    reading = read_script(folder, path)
-    split = (reading.args[0] if reading.args else reading.kwargs.get("split")) or Split()
-    if not isinstance(split, Split):
-        raise InputError(f"{path.name} gives make_folds {split!r}. Give it a Split, such as Split(SplitKind.TIME).")
-    return split
+def _is_ours_but_damaged(competition: Competition, split: Split) -> bool:
+    """Whether the file, which no record vouches for, is what we would write or a piece of that."""
+    path = competition.folder.folds
+    if not _record_path(path).exists() or not isinstance(competition.settings.folds, int):
+        return False
+    content = path.read_bytes()
+    try:
+        read_labels(competition, path)
+    except InputError:
+        content = content.partition(b"\0")[0]
+    return _file_content(competition, wanted_folds(competition, split)).startswith(content)
 
 
-def _fold_settings(competition: Competition) -> str:
+def _settings_key(competition: Competition) -> str:
     settings = competition.settings
     own = file_digest(own_fold_file(competition)) if isinstance(settings.folds, str) else settings.folds
     # The data's key does not cover a group or time column that only train has.
@@ -89,39 +147,30 @@ def _fold_settings(competition: Competition) -> str:
     return digest(own, settings.seed, settings.group, settings.time, values)
 
 
-def _record_path(folder: Folder) -> Path:
-    return folder.folds.with_suffix(".json")
-
-
-def _record(folder: Folder) -> dict[str, Any] | None:
-    """How the fold file was made; None when it was not made here, or has been edited since."""
-    if not (folder.folds.exists() and _record_path(folder).exists()):
-        return None
-    record = read_record(_record_path(folder))
-    return record if record.get("file") == file_digest(folder.folds) else None
-
-
-def _write(competition: Competition, folds: Folds, recipe: dict[str, str]) -> None:
-    folder = competition.folder
+def _file_content(competition: Competition, folds: Folds) -> bytes:
     table = pd.DataFrame({"id": competition.train_ids, "fold": folds.labels})
-    content = csv_bytes(table.set_axis([competition.id_column, "fold"], axis=1))
+    return csv_bytes(table.set_axis([competition.id_column, "fold"], axis=1))
+
+
+def _write(folder: Folder, content: bytes, record: FoldRecord) -> None:
     if folder.folds.exists() and folder.folds.read_bytes() != content:
         earlier = folder.history / f"folds-{time.strftime('%Y%m%d-%H%M%S')}-{file_digest(folder.folds)[:6]}.csv"
         earlier.parent.mkdir(exist_ok=True)
+        if its_record := FoldRecord.of(folder.folds):
+            write_record(_record_path(earlier), asdict(its_record))
         folder.folds.replace(earlier)
         say(f"The folds have changed. The earlier ones are in {earlier.relative_to(folder.root)}.")
-    made = {"kind": folds.kind, "column": folds.column, "reason": folds.reason}
     # The record lands first, so that a crash never leaves a file of ours that looks hand-written.
     with replacing(folder.folds) as draft:
         draft.write_bytes(content)
-        write_record(_record_path(folder), recipe | made | {"file": file_digest(draft)})
+        write_record(_record_path(folder.folds), asdict(record))
 
 
-def _read(competition: Competition, record: dict[str, Any] | None) -> Folds:
-    return _kept(competition, lambda: _parsed(competition, record))
+def _read(competition: Competition, record: FoldRecord | None) -> Folds:
+    return _cached(competition, lambda: _parse(competition, record))
 
 
-def _parsed(competition: Competition, record: dict[str, Any] | None) -> Folds:
+def _parse(competition: Competition, record: FoldRecord | None) -> Folds:
     path = competition.folder.folds
     if record is None:
         reason = "oof/folds.csv is your own (delete it to have them made)"
@@ -130,19 +179,29 @@ def _parsed(competition: Competition, record: dict[str, Any] | None) -> Folds:
         labels = read_labels(competition, path)
     except InputError:
         raise InputError(f"{path} was made for other training rows. {RUN_FIRST_STAGE}.") from None
-    if record["column"] is not None and split_column(competition, record["column"]) is None:
-        raise InputError(f"{path} was made by {record['column']!r}, which is gone. {RUN_FIRST_STAGE}.")
-    return with_structure(competition, labels, SplitKind(record["kind"]), record["column"], record["reason"])
+    if record.column is not None and split_column(competition, record.column) is None:
+        raise InputError(f"{path} was made by {record.column!r}, which is gone. {RUN_FIRST_STAGE}.")
+    return with_structure(competition, labels, SplitKind(record.kind), record.column, record.reason)
 
 
-def _kept(competition: Competition, make: Callable[[], Folds]) -> Folds:
-    """The fold file's folds with their key, made only when the file or the input has changed."""
-    folder = competition.folder
-    folds = cached(folder, "folds", (competition.stamp, stamp(folder.folds)), lambda: _keyed(make()))
-    remember_keys(folder, competition.stamp, competition.key, folds.key)
+def _cached(competition: Competition, compute: Callable[[], Folds]) -> Folds:
+    """The fold file's folds with their key, computed only when the file or the input has changed."""
+    folder, metric = competition.folder, competition.metric
+    own_files = [file_name(folder, path) for path in (folder.folds, _record_path(folder.folds))]
+    inputs = competition.inputs.with_files(files_now(folder, own_files))
+    inputs, folds = cached_with_fingerprint(folder, folder.cache / "folds.bin", inputs, lambda: _with_key(compute()))
+    remember_keys(folder, inputs, Keys(competition.key, folds.key, metric.name, metric.key))
     return folds
 
 
-def _keyed(folds: Folds) -> Folds:
+def _with_key(folds: Folds) -> Folds:
     parts = [values_digest(part) for part in (folds.labels, folds.groups, folds.times)]
     return replace(folds, key=digest(folds.kind, parts))
+
+
+def _record_path(fold_file: Path) -> Path:
+    return fold_file.with_suffix(".json")
+
+
+def _lock(folder: Folder) -> AbstractContextManager[None]:
+    return locked(folder.oof / ".folds.lock")

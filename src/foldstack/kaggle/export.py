@@ -15,10 +15,9 @@ from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.runtime import KernelConfig
 from foldstack.kaggle.submitting import current_submission
 from foldstack.stacking.fitted import load_stack
-from foldstack.store.results import RECORD
+from foldstack.store.records import FUNCTIONS_FILE, PREDICTION_FILES, RECORD_FILE
 from foldstack.training.datasets import dataset_path
-from foldstack.training.saved_models import kept_models
-from foldstack.training.saving import KEPT_MODELS
+from foldstack.training.saved_models import saved_models
 
 MAX_SLUG_LENGTH = 50
 GPU = "NvidiaTeslaT4"
@@ -131,14 +130,14 @@ def _kernel_metadata(kernel: str, out: ExportFolder, config: KernelConfig) -> di
 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
-    files, versions = {folder.fitted_stack}, set[str]()
-    for kept in kept_models(folder, load_stack(folder).needs):
-        features = dataset_path(folder, kept.record["features_key"])
+    files, versions = {folder.fitted_stack, folder.submission_record}, set[str]()
+    for saved in saved_models(folder, load_stack(folder).needs):
+        features = dataset_path(folder, saved.record.features_key)
         if not features.exists():
-            raise InputError(f"{features} is gone. Delete {kept.path}, and `foldstack run` trains it again.")
-        models = (path for path in (kept.path / KEPT_MODELS).rglob("*") if path.is_file())
-        files |= {kept.path / RECORD, features, *models}
-        versions |= {f"{name} {version}" for name, version in kept.record["versions"].items()}
+            raise InputError(f"{features} is gone. Delete {saved.path}, and `foldstack run` trains it again.")
+        files |= {saved.path / RECORD_FILE, features, *saved.model_files, *saved.path.glob(FUNCTIONS_FILE)}
+        files |= {folder.oof / parent / name for parent in saved.record.stack_on for name in PREDICTION_FILES}
+        versions |= {f"{name} {version}" for name, version in saved.record.versions.items()}
     say(f"The models need the versions that trained them: {', '.join(sorted(versions))}.")
     say("Unless those are Kaggle's, first train them under Python 3.12 with requirements-kaggle.txt.")
     return sorted(files)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest
+from foldstack.core.files import digest
 from foldstack.core.folder import Folder
-from foldstack.core.own_functions import explained, load_function
+from foldstack.core.user_code import explained, load_function
 from foldstack.metrics.base import Metric, Submits
 from foldstack.metrics.builtin import built_in
 from foldstack.metrics.decision_rules import DecisionRule
@@ -186,7 +186,7 @@ def load_custom_metric(name: str, folder: Folder) -> CustomMetric:
     return CustomMetric(
         **properties,
         path=function.path,
-        code_digest=digest([file_digest(file) for file in (function.path, *function.imported)]),
+        code_digest=digest(function.files),
         takes_weights=sample_weight is not None,
         needs_weights=sample_weight is not None and sample_weight.default is sample_weight.empty,
         direction_is_stated=greater_is_better is not None,

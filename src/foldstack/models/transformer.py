@@ -15,8 +15,8 @@ import pandas as pd
 
 from foldstack.core.errors import InputError, ModelSkipped, suggestion
 from foldstack.core.files import digest, stamp
-from foldstack.core.scripts import find_folder
 from foldstack.core.serialization import stored_as
+from foldstack.core.user_code import find_folder
 from foldstack.features.text import is_free_text
 from foldstack.features.views import View
 from foldstack.models.base import FitContext, FitResult, Fitted, Model, probabilities

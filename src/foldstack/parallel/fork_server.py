@@ -88,7 +88,7 @@ class ForkServer:
 _early_servers: list[ForkServer] = []  # at most one
 
 
-def start_workers_early(preloads: Sequence[str]) -> None:
+def start_workers_early(preloads: Sequence[str] = ("foldstack.training.fit", "lightgbm")) -> None:
     """Begin the workers' imports now, so that they overlap with the driver's own start-up.
 
     The next local pool takes over the server. One that is never used ends with this process.

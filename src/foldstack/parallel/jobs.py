@@ -1,32 +1,43 @@
-"""The seam between the CV loop and the place where its jobs run."""
+"""A job, and the pools that run one: the seam between the scheduler and the place where work is done."""
 
 import math
+import pickle
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from foldstack.core import mapped
+import cloudpickle
+
+from foldstack.core import serialization
+from foldstack.core.cache import cached
 from foldstack.core.errors import InputError, ModelSkipped
-from foldstack.core.packing import pack, unpack
+from foldstack.core.file_log import FileLog, recording
+from foldstack.core.fingerprint import Files, Fingerprint
+from foldstack.core.folder import Folder
 from foldstack.core.tracebacks import shortest_traceback
+from foldstack.core.user_code import working_in
+
+T = TypeVar("T")
+OUT_OF_MEMORY = "it needs more memory than there is"
 
 
 @dataclass(frozen=True)
 class TimeSlice:
-    """A job's part of the time that is left to its task. One that can stop early should keep to it."""
+    """A job's share of the time until a deadline. A job that can stop early should keep to it."""
 
-    end_by: float = math.inf  # on time.time(), which machines share
+    deadline: float = math.inf  # on time.time(), which machines share
     share: float = 1.0
 
     def seconds(self) -> float:
-        return (self.end_by - time.time()) * self.share
+        return (self.deadline - time.time()) * self.share
 
 
 @dataclass(eq=False)
 class Job:
-    """`function(context, data, *args)`, where `data` is the content of a mapped file."""
+    """A call to `function(context, data, *args)` in a worker, where `data` is the content of a serialized file."""
 
     function: Callable[..., Any]
     data: Path
@@ -34,15 +45,18 @@ class Job:
     threads: int = 1
     memory: float = 0
     wants_gpu: bool = False
-    may_widen: bool = False  # its result does not depend on its threads, so it may be given idle cores
-    checkpoint: Path | None = None  # where the result is kept, so that a rerun need not compute it
+    thread_invariant: bool = False  # its result does not depend on its threads, so it may be given idle cores
+    folder: Folder | None = None  # the competition's, for a worker that can see it
+    on_result: Callable[[Any], None] = lambda result: None
+    # Filled in by the scheduler:
     device: str = "cpu"
-    turn: TimeSlice = TimeSlice()
+    time_slice: TimeSlice = TimeSlice()
+    files_read: Files = field(default_factory=dict)
 
     def packed(self) -> bytes:
-        """A worker sees only its own card, so to it that card is the first."""
+        """A worker sees only its own GPU, so to it that GPU is the first."""
         device = "cpu" if self.device == "cpu" else "cuda:0"
-        return pack((self.function, self.args, self.threads, device, self.turn))
+        return bytes(cloudpickle.dumps((self.function, self.args, self.threads, device, self.time_slice, self.folder)))
 
 
 @dataclass(frozen=True)
@@ -54,9 +68,11 @@ class WorkerContext:
     scratch: Path  # shared by the workers on one machine
     report_progress: Callable[[str], None]
     time_slice: TimeSlice = TimeSlice()
+    folder: Folder | None = None
 
-    def cached(self, key: str, make: Callable[[], Any]) -> Any:
-        return mapped.made_once(self.scratch / f"{key}.bin", make)
+    def cached(self, key: str, compute: Callable[[], T]) -> T:
+        """A value that several jobs need, computed by the first of them."""
+        return cached(self.folder or Folder(self.scratch), self.scratch / f"{key}.bin", Fingerprint(), compute)
 
 
 class JobFailed(Exception):
@@ -67,13 +83,17 @@ class WorkerDied(JobFailed):
     pass
 
 
-JobResult = bytes | Exception  # a packed result, or why there is none
+class OutOfMemory(WorkerDied):
+    pass
+
+
+JobResult = bytes | Exception  # what `perform` pickled, or why there is no result
 
 
 class Pool(Protocol):
     cores: int
     memory: float  # bytes for all jobs at once
-    notes: dict[Job, str]  # the last that each running job told
+    notes: dict[Job, str]  # the progress that each running job last reported
 
     def start(self, job: Job) -> None: ...
 
@@ -84,14 +104,19 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def perform(packed: bytes, data: Path, scratch: Path, tell: Callable[[str], None]) -> JobResult:
-    """The worker's side of a job."""
+def perform(packed: bytes, data: Path, scratch: Path, report_progress: Callable[[str], None]) -> JobResult:
+    """The worker's side of a job: its result and the files that it read, pickled."""
     try:
-        function, args, threads, device, turn = unpack(packed)
-        return pack(function(WorkerContext(threads, device, scratch, tell, turn), mapped.load(data), *args))
+        function, args, threads, device, time_slice, folder = pickle.loads(packed)
+        context = WorkerContext(threads, device, scratch, report_progress, time_slice, folder)
+        content = serialization.load(data, verify=False)  # the driver has verified it
+        log = FileLog(folder) if folder else None
+        with working_in(folder) if folder else nullcontext(), recording(log):
+            result = function(context, content, *args)
+        return bytes(cloudpickle.dumps((result, log.files if log else {})))
     except (InputError, ModelSkipped) as refusal:
         return refusal
     except MemoryError:
-        return ModelSkipped("it needs more memory than there is")
+        return ModelSkipped(OUT_OF_MEMORY)
     except (Exception, SystemExit) as fault:
         return JobFailed(shortest_traceback(fault))

@@ -10,16 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from foldstack.parallel.fork_server import CAN_FORK_AFTER_IMPORTS, WORKER_VARIABLES, ForkServer, take_server
-from foldstack.parallel.jobs import Job, JobResult, WorkerDied, perform
+from foldstack.parallel.jobs import OUT_OF_MEMORY, Job, JobResult, OutOfMemory, WorkerDied, perform
 from foldstack.parallel.machine import free_memory, gpu_variables, usable_memory
 from foldstack.parallel.processes import kill_group
 
 MIN_FREE_MEMORY = 300e6  # bytes; below this the system would soon pick a process to kill
-
-
-class OutOfMemory(WorkerDied):
-    def __init__(self, reason: str = "it needs more memory than there is") -> None:
-        super().__init__(reason)
 
 
 class Worker:
@@ -171,7 +166,7 @@ class LocalPool:
         if self._busy and is_out_of_memory():
             newest = next(reversed(self._busy))  # the least work is lost
             self.stop(newest)
-            results.append((newest, OutOfMemory()))
+            results.append((newest, OutOfMemory(OUT_OF_MEMORY)))
         self.notes = {job: worker.note for job, worker in self._busy.items() if worker.note}
         return results
 

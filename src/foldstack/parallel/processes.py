@@ -2,14 +2,11 @@
 
 import fcntl
 import os
-import runpy
 import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from foldstack.core.folder import PACKAGE
@@ -62,22 +59,3 @@ def ask_kernel_to_kill_on_close(pipe: int) -> None:
         fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def run_script(script: Path, directory: Path, deadline: float | None) -> int | None:
-    """Its exit status, or None when it was stopped at the deadline, which is on time.monotonic()."""
-    child = start_child(__name__, str(script), cwd=directory)
-    timeout = None if deadline is None else max(0, deadline - time.monotonic())
-    try:
-        return int(child.wait(timeout))
-    except subprocess.TimeoutExpired:
-        return None
-    finally:
-        end_child(child)
-
-
-def main(script: str) -> None:
-    end_with_parent()
-    sys.path.insert(0, str(Path(script).parent))
-    sys.argv = [script]
-    runpy.run_path(script, run_name="__main__")

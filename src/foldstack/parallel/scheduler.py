@@ -1,155 +1,163 @@
-"""One queue over the jobs of all tasks, kept within the cores, the memory, the cards and the deadline."""
+"""One queue over the jobs of all tasks, kept within the cores, the memory, the GPUs and the deadline."""
 
 import math
+import pickle
 import time
-from collections import Counter
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from foldstack.core.console import progress_bar
 from foldstack.core.errors import ModelSkipped
-from foldstack.core.files import write_bytes
-from foldstack.core.packing import unpack
-from foldstack.parallel.jobs import Job, JobResult, Pool, TimeSlice, WorkerDied
-from foldstack.parallel.local_pool import OutOfMemory
+from foldstack.parallel.jobs import Job, JobResult, OutOfMemory, Pool, WorkerDied
+from foldstack.parallel.local_pool import LocalPool
 
-TICK = 0.2  # seconds between looks at the clock and the memory
-WORTH_WIDENING = 1.0  # seconds; in a shorter job, threads mostly wait for each other
-Steps = Generator[list[Job], list[Any], Any]
+T = TypeVar("T")
+Batches = Generator[list[Job], list[Any], T]  # yields batches of jobs, and is sent their results
+
+POLL_SECONDS = 0.2
+MAX_QUEUED_JOBS = 50  # waiting for a GPU; with more, no further task is taken on
+MIN_SECONDS_FOR_THREADS = 1.0  # in a shorter job, threads mostly wait for each other
 
 
-class OutOfTime(Exception):
-    pass
+class DeadlineExceeded(Exception):
+    """A task was stopped for lack of time."""
 
 
 @dataclass(eq=False)
-class Task:
-    """`steps` yields batches of jobs and is sent their results. `on_end` gets what it returns, or an exception."""
+class JobGroup:
+    """A task for the scheduler: batches of jobs, each of which may depend on the results of those before it."""
 
     name: str
-    steps: Steps
-    on_end: Callable[[Any], None]
-    job_limit: float = math.inf  # seconds after which one job shows that the task cannot finish
-    end_by: float = math.inf  # on time.monotonic(); its jobs are asked to wind up in time for that
-    later_fits: float = 0  # fits, one after another, that must have their time after the first batch
-    predicting: float = 0  # the share of each fit's time that its predictions will take
+    batches: Batches[Any]
+    on_end: Callable[[Any], None]  # gets what `batches` returns, or an exception
+    job_timeout: float = math.inf  # seconds; one job that takes longer stops the whole group
+    before_start: Callable[[Job, int], None] = lambda job, lanes: None  # with how many such jobs can run at once
     batch: list[Job] = field(default_factory=list)
-    results: dict[Job, Any] = field(default_factory=dict)
+    results: dict[Job, Any] = field(default_factory=dict)  # of the present batch
+    longest_job: float = 0.0
+    batches_done: int = 0
+
+    @property
+    def unfinished(self) -> list[Job]:
+        return [job for job in self.batch if job not in self.results]
 
 
 class Scheduler:
-    def __init__(self, pool: Pool, cards: list[str]) -> None:
+    """Runs job groups on a pool. `gpus` are the devices that jobs may take, one job each."""
+
+    def __init__(self, pool: Pool, gpus: list[str], clock: Callable[[], float] = time.monotonic) -> None:
         self.pool = pool
-        self.cards = cards
-        self.tasks: list[Task] = []
-        self.running: dict[Job, float] = {}  # since when
-        self._deaths: Counter[Job] = Counter()
-        self._ended: list[tuple[Task, Any]] = []
+        self.gpus = gpus
+        self.clock = clock
+        self.groups: list[JobGroup] = []
+        self._started_at: dict[Job, float] = {}  # the running jobs
+        self._retried: set[Job] = set()
+        self._ended: list[tuple[JobGroup, Any]] = []
 
     def run(
         self,
-        next_task: Callable[[], Task | None],
+        next_group: Callable[[], JobGroup | None],
         deadline: Callable[[], float] = lambda: math.inf,
         progress: Callable[[], float] = lambda: 0,
     ) -> None:
-        """`next_task` is asked whenever a core would idle, so that it can choose with the latest news."""
-        with progress_bar(1) as bar:
+        """Until nothing is left. `next_group` is asked whenever a core would idle, and so chooses late."""
+        with progress_bar() as show_progress:
             while True:
-                self._fill(next_task if time.monotonic() < deadline() else lambda: None)
+                self._start_jobs(next_group if self.clock() < deadline() else lambda: None)
                 if self._ended:  # only now, so that the workers are busy while results are saved
-                    task, outcome = self._ended.pop(0)
-                    task.on_end(outcome)
-                elif not self.tasks:
+                    group, outcome = self._ended.pop(0)
+                    group.on_end(outcome)
+                    continue
+                if not self.groups:
                     return
-                else:
-                    for job, ending in self.pool.finished(min(TICK, max(0, deadline() - time.monotonic()))):
-                        self._receive(job, ending)
-                    self._stop_late(deadline())
-                    bar.n = min(1, progress())
-                    bar.set_description_str(", ".join(map(self._describe, self.tasks[:3])))
+                timeout = min(POLL_SECONDS, max(0, deadline() - self.clock()))
+                for job, result in self.pool.finished(timeout):
+                    self._receive(job, result)
+                self._stop_late_groups(deadline())
+                show_progress(progress(), ", ".join(map(self._describe, self.groups[:3])))
 
-    def _fill(self, next_task: Callable[[], Task | None]) -> None:
-        while (free := self.pool.cores - sum(job.threads for job in self.running)) > 0:
-            waiting = [job for task in self.tasks for job in task.batch if job not in (*self.running, *task.results)]
-            cards = [card for card in self.cards if card not in {job.device for job in self.running}]
-            startable = [job for job in waiting if cards or not job.wants_gpu]
-            if len(startable) <= 1 and len(waiting) < 50 and (task := next_task()):
-                self.tasks.append(task)
-                self._advance(task, None)
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.pool, LocalPool)
+
+    def seconds_running(self, job: Job) -> float:
+        return self.clock() - self._started_at[job] if job in self._started_at else 0.0
+
+    def _start_jobs(self, next_group: Callable[[], JobGroup | None]) -> None:
+        running = self._started_at
+        while (free_cores := self.pool.cores - sum(job.threads for job in running)) > 0:
+            queued = [job for group in self.groups for job in group.unfinished if job not in running]
+            free_gpus = [gpu for gpu in self.gpus if all(job.device != gpu for job in running)]
+            startable = [job for job in queued if free_gpus or not job.wants_gpu]
+            if len(startable) <= 1 and len(queued) < MAX_QUEUED_JOBS and (group := next_group()):
+                self.groups.append(group)
+                self._advance(group, None)
                 continue
             if not startable:
                 return
             job = startable[0]
-            if len(waiting) == 1 and job.may_widen and len(self.tasks) == 1 and len(self.running) < self.pool.cores:
-                self._widen(job)
-            fits = job.threads <= free and sum(other.memory for other in (job, *self.running)) <= self.pool.memory
-            if self.running and not fits:
+            if len(queued) == 1 and self._should_take_all_cores(job):
+                job.threads = self.pool.cores
+            has_memory = job.memory + sum(other.memory for other in running) <= self.pool.memory
+            if running and not (has_memory and job.threads <= free_cores):
                 return
-            job.device = cards[0] if job.wants_gpu else "cpu"
-            job.turn = self._turn(job)
-            self.running[job] = time.monotonic()
+            job.device = free_gpus[0] if job.wants_gpu else "cpu"
+            lanes = len(self.gpus) if job.wants_gpu else max(1, self.pool.cores // job.threads)
+            self._group_of(job).before_start(job, lanes)
+            running[job] = self.clock()
             self.pool.start(job)
 
-    def _turn(self, job: Job) -> TimeSlice:
-        """So that the rest of its batch, and the batch after it, have theirs."""
-        task = next(task for task in self.tasks if job in task.batch)
-        lanes = len(self.cards) if job.wants_gpu else max(1, self.pool.cores // job.threads)
-        fits = [other for other in task.batch if other.checkpoint]  # the others only predict
-        waves, waves_left = (math.ceil(len(jobs) / lanes) for jobs in (fits, set(fits) - task.results.keys()))
-        turns = waves_left + task.later_fits + task.predicting * waves
-        return TimeSlice(task.end_by - time.monotonic() + time.time(), 1 / max(1, turns))
+    def _should_take_all_cores(self, last_job: Job) -> bool:
+        """The very last job would otherwise run alone on one core. It waits for its fellows, which are nearly done."""
+        if len(self.groups) > 1 or not last_job.thread_invariant or last_job.threads > 1:
+            return False
+        group = self.groups[0]
+        return group.longest_job > MIN_SECONDS_FOR_THREADS and len(group.batch) % self.pool.cores == 1
 
-    def _widen(self, job: Job) -> None:
-        """An odd job out takes every core, once its fellows, which are about to finish, have done so."""
-        task = self.tasks[0]
-        is_long = any(getattr(result, "seconds", 0) > WORTH_WIDENING for result in task.results.values())
-        if is_long and job.threads == 1 and len(task.batch) % self.pool.cores == 1:
-            job.threads = self.pool.cores
-
-    def _receive(self, job: Job, ending: JobResult) -> None:
-        alone = len(self.running) == 1
-        if self.running.pop(job, None) is None:
+    def _receive(self, job: Job, result: JobResult) -> None:
+        if job not in self._started_at:  # its group has just ended
             return
-        task = next(task for task in self.tasks if job in task.batch)
-        if isinstance(ending, WorkerDied) and not self._deaths[job] and not (alone and type(ending) is OutOfMemory):
-            self._deaths[job] += 1
+        group, ran_alone = self._group_of(job), len(self._started_at) == 1
+        seconds = self.clock() - self._started_at.pop(job)
+        is_hopeless = job in self._retried or (ran_alone and isinstance(result, OutOfMemory))
+        if isinstance(result, WorkerDied) and not is_hopeless:
+            self._retried.add(job)
             job.memory = self.pool.memory  # the likeliest cause, so it is tried once more on its own
-        elif isinstance(ending, Exception):
-            self._end(task, ModelSkipped(str(ending)) if isinstance(ending, OutOfMemory) else ending)
+        elif isinstance(result, OutOfMemory):
+            self._end(group, ModelSkipped(str(result)))
+        elif isinstance(result, Exception):
+            self._end(group, result)
         else:
-            task.results[job] = result = unpack(ending)
-            if job.checkpoint and not getattr(result, "timed_out", False):
-                write_bytes(job.checkpoint, ending)
-            if len(task.results) == len(task.batch):
-                self._advance(task, [task.results[job] for job in task.batch])
+            group.longest_job = max(group.longest_job, seconds)
+            group.results[job], job.files_read = pickle.loads(result)
+            job.on_result(group.results[job])
+            if not group.unfinished:
+                group.batches_done += 1
+                self._advance(group, [group.results[job] for job in group.batch])
 
-    def _advance(self, task: Task, results: Any) -> None:
-        if task.batch:
-            task.later_fits = 0
+    def _advance(self, group: JobGroup, results: Any) -> None:
         try:
-            task.batch = task.steps.send(results)
+            group.batch, group.results, group.longest_job = group.batches.send(results), {}, 0.0
+            assert group.batch
         except StopIteration as stop:
-            self._end(task, stop.value)
-            return
-        saved = [job for job in task.batch if job.checkpoint and job.checkpoint.exists()]
-        task.results = {job: unpack(job.checkpoint.read_bytes()) for job in saved if job.checkpoint}
-        if len(task.results) == len(task.batch):
-            self._advance(task, [task.results[job] for job in task.batch])
+            self._end(group, stop.value)
 
-    def _stop_late(self, deadline: float) -> None:
-        now = time.monotonic()
-        for task in list(self.tasks):
-            if now >= deadline or any(now - self.running.get(job, now) > task.job_limit for job in task.batch):
-                self._end(task, OutOfTime())
+    def _stop_late_groups(self, deadline: float) -> None:
+        for group in list(self.groups):
+            if self.clock() >= deadline or any(self.seconds_running(job) > group.job_timeout for job in group.batch):
+                self._end(group, DeadlineExceeded())
 
-    def _end(self, task: Task, outcome: Any) -> None:
-        for job in task.batch:
-            if self.running.pop(job, None) is not None:
+    def _end(self, group: JobGroup, outcome: Any) -> None:
+        for job in group.batch:
+            if self._started_at.pop(job, None) is not None:
                 self.pool.stop(job)
-        self.tasks.remove(task)
-        self._ended.append((task, outcome))
+        self.groups.remove(group)
+        self._ended.append((group, outcome))
 
-    def _describe(self, task: Task) -> str:
-        notes = "".join(f" ({self.pool.notes[job]})" for job in task.batch if job in self.pool.notes)
-        return f"{task.name} {len(task.results)}/{len(task.batch)}{notes}"
+    def _group_of(self, job: Job) -> JobGroup:
+        return next(group for group in self.groups if job in group.batch)
+
+    def _describe(self, group: JobGroup) -> str:
+        notes = "".join(f" ({self.pool.notes[job]})" for job in group.batch if job in self.pool.notes)
+        return f"{group.name} {len(group.results)}/{len(group.batch)}{notes}"

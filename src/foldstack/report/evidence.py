@@ -13,7 +13,7 @@ from foldstack.report.data_checks import ColumnChecks, check_columns
 from foldstack.report.leaderboard import standings
 from foldstack.report.limits import sample_rows
 from foldstack.report.records import Record, record_or_empty
-from foldstack.store.results import Result, list_results
+from foldstack.store.results import Result, list_results, shared_inputs
 
 
 @dataclass
@@ -24,7 +24,10 @@ class Evidence:
 
     @cached_property
     def results(self) -> dict[str, Result]:
-        return {each.name: each for each in list_results(self.competition.folder, self.competition.key, self.folds.key)}
+        return {
+            each.name: each
+            for each in list_results(self.competition.folder, shared_inputs(self.competition, self.folds))
+        }
 
     @cached_property
     def standings(self) -> Record:

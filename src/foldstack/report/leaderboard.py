@@ -32,7 +32,7 @@ def _is_same(record: Record, stack: Record) -> bool:
 
 
 def _model(result: Result, stack: Record) -> Record:
-    record = result.record or {}
+    record = result.record.to_dict() if result.record else {}
     stacked = result.name in stack.get("models", ()) and records.created(record) <= records.created(stack)
     score, metric, fold_scores = record.get("cv_score"), record.get("metric"), record.get("fold_scores") or []
     if stacked and metric != stack.get("metric"):  # made elsewhere, or saved under another metric

@@ -13,8 +13,8 @@ from foldstack.competition.submission import check_submission, submission_table
 from foldstack.core import serialization
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.core.scripts import working_in
 from foldstack.core.serialization import stored_as
+from foldstack.core.user_code import working_in
 from foldstack.metrics.decision_rules import DecisionRule
 from foldstack.stacking.inputs import Batch, Passthrough, Scale
 from foldstack.stacking.meta_model import Blend

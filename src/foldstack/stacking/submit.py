@@ -13,6 +13,7 @@ from foldstack.competition.submission import submission_bytes
 from foldstack.core import serialization
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
+from foldstack.core.file_log import FileLog, recording
 from foldstack.core.files import bytes_digest, write_bytes
 from foldstack.core.fingerprint import Fingerprint
 from foldstack.core.provenance import git_commit, now
@@ -84,9 +85,11 @@ def fit_and_submit(
             postprocess=None if options.postprocess is None else serialization.dumps(options.postprocess),
         )
         blended = stack.predict(dict(zip(saved.names, saved.test, strict=True)), competition.test)
-        table = final_table(competition, stack.decision.apply(blended), options.postprocess, competition.test)
+        with recording(postprocess_log := FileLog(folder)):
+            table = final_table(competition, stack.decision.apply(blended), options.postprocess, competition.test)
         scores = _scores(scorer, saved, nested)
 
+    inputs = inputs and inputs.with_files(postprocess_log.files)
     content = submission_bytes(competition, table)
     weights = np.asarray(selection.blend.weights)
     record = SubmissionRecord(
@@ -98,7 +101,7 @@ def fit_and_submit(
         parameters=selection.meta_model.settings,
         weights=dict(zip(saved.names, (weights / (np.abs(weights).sum() or 1)).tolist(), strict=True)),
         left_out=saved.left_out,
-        tuned=[name for name, run in saved.records.items() if run and run.get("tuned")],
+        tuned=[name for name, run in saved.records.items() if run and run.tuned],
         trials=selection.trials,
         decision=stack.decision.describe(),
         cut=budget.cut,
@@ -114,7 +117,7 @@ def fit_and_submit(
     write_bytes(folder.fitted_stack, stack_bytes)
     write_rows(folder.stack_oof, competition, competition.train_ids, nested)
     save_submission(folder, content, record)
-    seconds = {name: run.get("seconds") for name, run in saved.records.items() if run}
+    seconds = {name: run.seconds for name, run in saved.records.items() if run}
     say(f"{models_table(record, seconds)}\n{describe_stack(record)}\nWrote {folder.submission}")
     return record
 
@@ -136,7 +139,7 @@ def _needed_models(saved: Predictions, selection: Selection) -> dict[str, str | 
     for name, weight in zip(saved.names, selection.blend.weights, strict=True):
         if weight != 0:
             run = saved.records[name]
-            needs[name] = run.get("fingerprint") if run else None
+            needs[name] = run.fingerprint if run else None
     return needs
 
 
@@ -166,8 +169,8 @@ def _model_scores(scorer: Scorer, saved: Predictions) -> dict[str, float]:
     rows, scores = np.flatnonzero(scorer.folds.scored), {}
     for name, oof in zip(saved.names, saved.oof, strict=True):
         run = saved.records[name]
-        if run and run.get("metric_key") == scorer.competition.metric.key and run.get("cv_score") is not None:
-            scores[name] = run["cv_score"]
+        if run and run.metric_key == scorer.competition.metric.key and run.cv_score is not None:
+            scores[name] = run.cv_score
         else:
             scores[name] = scorer.score(oof, rows)
     return scores

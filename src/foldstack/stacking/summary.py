@@ -7,7 +7,7 @@ from foldstack.store.submissions import SubmissionRecord
 MAX_MODELS_SHOWN = 40
 
 
-def models_table(record: SubmissionRecord, seconds: dict[str, float | None]) -> str:
+def models_table(record: SubmissionRecord, seconds: dict[str, float]) -> str:
     """The models with the most weight, the best first. `seconds` is the training time of those trained here."""
     ranked = sorted(record.models, key=record.model_scores.__getitem__, reverse=record.greater_is_better)
     heaviest = sorted(ranked, key=record.weights.__getitem__, reverse=True)[:MAX_MODELS_SHOWN]

@@ -6,26 +6,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from foldstack.core.folder import Folder
-from foldstack.store.results import Result
+from foldstack.store.results import Result, read_run_record
 
 HOUR = 3600
 IN_USE = 12 * HOUR  # anything touched since then may belong to a run beside this one
 WORTH_RESUMING = 14 * 24 * HOUR
 
 
-def tidy(folder: Folder, results: list[Result]) -> None:
-    """All of it can be rebuilt; predictions and the history are never touched."""
-    needed = {(result.record or {}).get("features_key") for result in results}
+def clean_up(folder: Folder, results: list[Result]) -> None:
+    """All of it can be rebuilt; predictions, models and the history are never touched."""
+    # An external result may be a copy that was set aside, which can still predict.
+    records = (result.record or read_run_record(folder, result.path) for result in results)
+    needed = {record.features_key for record in records if record}
     for path in folder.fitted_features.glob("*"):
-        if path.stem not in needed:
+        if path.name.partition(".")[0] not in needed:
             _remove_if_older(path, IN_USE)
-    for path in (folder.cache / "folds").glob("*"):
-        _remove_if_older(path, IN_USE if path.stem.partition("-")[0] not in needed else WORTH_RESUMING)
-    for path in folder.unfinished.glob("*"):
-        _remove_if_older(path, WORTH_RESUMING)
+    for path in folder.fold_features.glob("*"):
+        _remove_if_older(path, WORTH_RESUMING if path.name.partition("-")[0] in needed else IN_USE)
+    for directory in (folder.unfinished, folder.cache / "datasets", folder.cache / "digests"):
+        for path in directory.glob("*"):
+            _remove_if_older(path, WORTH_RESUMING)
 
 
 def _remove_if_older(path: Path, seconds: float) -> None:
     with suppress(OSError):
-        if time.time() - path.stat().st_mtime > seconds:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if time.time() - path.lstat().st_mtime <= seconds:
+            return
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from foldstack.folds.custom import fold_column
 from foldstack.folds.folds import Folds
 from foldstack.io.raw_table import RawTable
 from foldstack.store.external import in_saved_form, read_outputs
+from foldstack.store.records import RunRecord
 from foldstack.store.results import Result, current_results
 
 
@@ -27,7 +27,7 @@ class Predictions:
     names: list[str]
     oof: np.ndarray  # float32 (models, rows, outputs); NaN where a row is never scored
     test: np.ndarray
-    records: dict[str, dict[str, Any] | None]  # by name; None for external predictions
+    records: dict[str, RunRecord | None]  # by name; None for external predictions
     left_out: dict[str, str]  # the reason, by name
 
 
@@ -37,7 +37,7 @@ def read_predictions(competition: Competition, folds: Folds, results: list[Resul
     reader, outputs = PredictionReader(competition, folds), len(competition.target.outputs)
     oof = np.empty((len(results), len(competition.train_ids), outputs), dtype=np.float32)
     test = np.empty((len(results), len(competition.test_ids), outputs), dtype=np.float32)
-    records: dict[str, dict[str, Any] | None] = {}
+    records: dict[str, RunRecord | None] = {}
     left_out = {}
     for result in results:
         if result.name in competition.settings.exclude:

@@ -1,11 +1,20 @@
 """run.json: what is known about one trained model. Standard library only."""
 
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
-from foldstack.core.fingerprint import Fingerprint
+from foldstack.core.files import digest
+from foldstack.core.fingerprint import SCRIPT, Fingerprint
+from foldstack.core.folder import NUMBERED, script_name
 
 RECORD_FILE = "run.json"
+PREDICTION_FILES = ("oof.parquet", "test.parquet")
+MODELS_DIRECTORY = "models"
+CURVES_FILE, IMPORTANCES_FILE = "curves.json", "importances.json"
+SCRIPT_FILE, SOURCES_DIRECTORY = "script.py", "sources"
+UNFITTED_FILE = "unfitted.bin"  # the model as the script made it, for when another builds on it
+FUNCTIONS_FILE = "functions.bin"  # its own `features` and `generators`, which new rows need too
 
 
 @dataclass(frozen=True)
@@ -63,3 +72,20 @@ class RunRecord:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"derived": self.variant.describe()}
+
+    @property
+    def script_input(self) -> str | None:
+        """The name of its script among the files of `inputs`."""
+        if self.script is None:
+            return None
+        return SCRIPT + script_name(Path(self.script)) if NUMBERED.fullmatch(self.script) else f"src/{self.script}"
+
+    @property
+    def model_files(self) -> list[str]:
+        """The fold models whose mean is the test prediction."""
+        return sorted(name for name in self.outputs if name.startswith(f"{MODELS_DIRECTORY}/"))
+
+
+def model_key(family: str, parameters: dict[str, Any], variant: Variant) -> str:
+    """The "model" value of a result's fingerprint."""
+    return digest(family, parameters, asdict(variant))

@@ -1,158 +1,191 @@
-"""The one CV loop. It yields batches of jobs and is sent their results, wherever they ran."""
+"""The one cross-validation loop. It yields batches of jobs and is sent their results, wherever they ran.
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+An iterative model is first fitted with early stopping on each validation fold. The iteration that a fold keeps is then
+chosen from the *other* folds' curves, since its own best one would make its score optimistic.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from foldstack.budget.policy import REFIT_COST
 from foldstack.core.files import digest
 from foldstack.features.dataset import ALL_ROWS, Dataset, FoldSpec, NestedOOF
-from foldstack.parallel.jobs import Job
-from foldstack.training.fit import FitSpec, FoldResult, fit_fold, predict_fold
+from foldstack.folds.folds import Folds
+from foldstack.parallel.scheduler import Batches
+from foldstack.training.fit import FitSpec, FoldResult
+from foldstack.training.fold_jobs import FoldJob, FoldJobs
 from foldstack.training.spec import TrainSpec
 
-# A fold that stopped this far short of its advised steps is fitted again: its own labels chose that stop.
-TOO_SHORT = 1.6
-# A fold that the clock stopped where the others still had this much of their best loss would mislead the stack.
-STARVED = 1.15
+# A fold that stopped this many times short of the chosen iteration is fitted again: its own labels chose that stop.
+MAX_SHORTFALL = 1.6
+# A fold that timed out where the others still had this multiple of their best loss would mislead the stack.
+UNDERTRAINED_LOSS_RATIO = 1.15
+REFIT = FoldSpec(ALL_ROWS)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CVOptions:
+    generators: tuple[Any, ...] = ()  # the competitor's
+    nested_oof: dict[int, NestedOOF] = field(default_factory=dict)  # by fold, for a model that builds on others
+    seconds_per_fit: float = math.inf
+    predicts_test: bool = True
+    drop_if_undertrained: bool = False  # there are other models, so none is better than a misleading one
+    should_continue: Callable[[FoldResult], bool] | None = None  # asked after the first fold, for pruning
+
+
+@dataclass(frozen=True)
+class CVResult:
     oof: np.ndarray  # in the target's own units; NaN where a row was not scored
     test: np.ndarray
-    kept: list[bytes]  # the models whose mean is the test prediction
+    models: list[bytes]  # whose mean is the test prediction
     curves: list[list[float]]
-    steps: list[int]
+    iterations: list[int]
     importances: dict[str, float]
     seconds: float
-    limits: dict[str, list[int]]  # where the clock stopped a fit
+    limits: dict[str, list[int]]  # the iterations at which fits timed out
 
 
-@dataclass(frozen=True)
-class Terms:
-    """On what terms a recipe's jobs run."""
-
-    job: Job  # the pattern for them all: data, threads, memory
-    checkpoints: Path | None = None
-    seconds: float = np.inf  # for each fit
-    predicts_test: bool = True
-    may_give_up: bool = False  # there are other models, so none is better than one with a starved fold
-    carry_on: Callable[[FoldResult], bool] | None = None  # asked after the first fold
-    stand_ins: Callable[[], Generator[list[Job], list[Any], dict[int, NestedOOF]]] | None = None  # see levels.py
-    generators: tuple[Any, ...] = ()
-
-
-def cross_validate(recipe: TrainSpec, data: Dataset, terms: Terms) -> Generator[list[Job], list[Any], Outcome | None]:
-    """None when `carry_on` said no, or it gave up."""
-    folds = list(range(data.folds.count)) if recipe.only_fold is None else [recipe.only_fold]
-    cuts = [FoldSpec(fold) for fold in folds]
-    advisers = {cut: [FoldSpec(other) for other in data.folds.other_folds(cut.fold) if other in folds] for cut in cuts}
-    if recipe.model.iterative:
-        advisers = {cut: others or [FoldSpec(cut.fold, inner_holdout=True)] for cut, others in advisers.items()}
-    first_round = cuts + [other for others in advisers.values() for other in others if other.inner_holdout]
-    refits = terms.predicts_test and needs_refit(recipe, data)
-    limits: dict[str, list[int]] = {}
-    stand_ins = (yield from terms.stand_ins()) if terms.stand_ins else {}
-
-    def job(function: Callable[..., Any], label: str, *args: Any) -> Job:
-        checkpoint = terms.checkpoints and terms.checkpoints / f"{label}.bin"
-        return replace(terms.job, function=function, args=args, checkpoint=checkpoint)
-
-    def fit(cut: FoldSpec, steps: list[int] | None = None) -> Job:
-        seeds = range(recipe.variant.seed * recipe.seeds, (recipe.variant.seed + 1) * recipe.seeds)
-        label = _label(cut, steps)
-        limit = recipe.variant.limits.get(label)
-        order = FitSpec(recipe.model, cut, seeds, recipe.variant.row_share, steps and (limit or steps), limit)
-        order = replace(order, nested_oof=stand_ins.get(cut.fold), generators=terms.generators)
-        predicts_test = terms.predicts_test and (cut.fold == ALL_ROWS or not refits)
-        seconds = terms.seconds * (1.3 if cut.fold == ALL_ROWS else 1)
-        return job(fit_fold, f"{label}-{digest(steps)}", replace(order, seconds=seconds, predicts_test=predicts_test))
-
-    def run(jobs: dict[FoldSpec, Job]) -> Generator[list[Job], list[Any], dict[FoldSpec, FoldResult]]:
-        results = dict(zip(jobs, (yield list(jobs.values())), strict=True)) if jobs else {}
-        for cut, result in results.items():
-            if result.timed_out and jobs[cut].function is fit_fold:
-                limits[_label(cut, jobs[cut].args[0].iterations)] = result.iterations
-        return results
+def cross_validate(spec: TrainSpec, data: Dataset, jobs: FoldJobs, options: CVOptions) -> Batches[CVResult | None]:
+    """None when it was pruned, or dropped as undertrained."""
+    numbers = range(data.folds.count) if spec.only_fold is None else [spec.only_fold]
+    folds = [FoldSpec(number) for number in numbers]
+    references = {fold: _reference_folds(spec, data.folds, fold, folds) for fold in folds}
+    holdouts = [other for others in references.values() for other in others if other.inner_holdout]
+    refits = options.predicts_test and needs_refit(spec, data.folds)
+    fitter = _Fitter(spec, jobs, options, folds_predict_test=options.predicts_test and not refits)
 
     fits: dict[FoldSpec, FoldResult] = {}
-    if terms.carry_on:
-        fits = yield from run({cuts[0]: fit(cuts[0])})
-        if not terms.carry_on(fits[cuts[0]]):
+    if options.should_continue:
+        fits = yield from fitter.run({folds[0]: fitter.fit(folds[0])})
+        if not options.should_continue(fits[folds[0]]):
             return None
-    fits |= yield from run({cut: fit(cut) for cut in first_round if cut not in fits})
-    if terms.may_give_up and any(is_starved(fits[cut], [fits[other] for other in advisers[cut]]) for cut in cuts):
+    fits |= yield from fitter.run({fold: fitter.fit(fold) for fold in folds + holdouts if fold not in fits})
+    reference_fits = {fold: [fits[other] for other in references[fold]] for fold in folds}
+    if options.drop_if_undertrained and any(is_undertrained(fits[fold], reference_fits[fold]) for fold in folds):
         return None
 
-    steps = {cut: advised_steps([fits[other] for other in advisers[cut]]) for cut in cuts if fits[cut].valid is None}
-    second_round = {}
+    early_stopped = [fold for fold in folds if fits[fold].valid is None]
+    iterations, second_pass = {}, {}
     if refits:
-        second_round[FoldSpec(ALL_ROWS)] = fit(
-            FoldSpec(ALL_ROWS), advised_steps([fits[cut] for cut in cuts]) if steps else None
-        )
-    for cut, advised in steps.items():
-        taken = fits[cut].iterations
-        if not fits[cut].timed_out and _label(cut, None) not in recipe.variant.limits and _far_short(taken, advised):
-            second_round[cut] = fit(cut, advised)
-        else:
-            steps[cut] = list(map(min, advised, taken))
-            finishing = job(
-                predict_fold, "", fits[cut], steps[cut], terms.predicts_test and not refits, terms.generators
-            )
-            second_round[cut] = replace(finishing, checkpoint=None, wants_gpu=False, may_widen=False)
-    final = fits | (yield from run(second_round))
+        second_pass[REFIT] = fitter.fit(REFIT, best_iterations([fits[fold] for fold in early_stopped]) or None)
+    for fold in early_stopped:
+        iterations[fold], second_pass[fold] = fitter.finish(fold, fits[fold], best_iterations(reference_fits[fold]))
+    final = fits | (yield from fitter.run(second_pass))
 
     oof = np.full((data.train_count, len(data.target.outputs)), np.nan)
-    for cut in cuts:
-        oof[data.split(cut)[1]] = final[cut].valid
-    voters = [final[FoldSpec(ALL_ROWS)]] if refits else [final[cut] for cut in cuts]
-    names = {name for cut in cuts for name in fits[cut].importances}
-    importances = {name: float(np.mean([fits[cut].importances.get(name, 0) for cut in cuts])) for name in sorted(names)}
-    return Outcome(
+    for fold in folds:
+        oof[data.split(fold)[1]] = final[fold].valid
+    test_fits = [final[REFIT]] if refits else [final[fold] for fold in folds]
+    return CVResult(
         oof=data.transform.inverse(oof),
-        test=mean_prediction(data, [voter.test for voter in voters if voter.test is not None]),
-        kept=[voter.model for voter in voters],
-        curves=[fits[cut].curves[0] for cut in steps],
-        steps=[advised[0] for advised in steps.values()],
-        importances=dict(sorted(importances.items(), key=lambda item: -item[1])),
-        seconds=sum(result.seconds for result in final.values()),
-        limits=limits,
+        test=mean_prediction(data, [fit.test for fit in test_fits if fit.test is not None]),
+        models=[fit.model for fit in test_fits],
+        curves=[fits[fold].curves[0] for fold in early_stopped],
+        iterations=[iterations[fold][0] for fold in early_stopped],
+        importances=_mean_importances([fits[fold] for fold in folds]),
+        seconds=sum(fit.seconds for fit in final.values()),
+        limits=fitter.limits,
     )
 
 
-def needs_refit(recipe: TrainSpec, data: Dataset) -> bool:
+def needs_refit(spec: TrainSpec, folds: Folds) -> bool:
     """With time folds, no fold's model has seen the most recent rows."""
-    return recipe.refit or data.folds.times is not None
+    return spec.refit or folds.times is not None
 
 
 def mean_prediction(data: Dataset, predictions: list[np.ndarray]) -> np.ndarray:
-    return data.transform.inverse(reduce(np.add, predictions) / len(predictions)).astype(np.float32)
+    return data.transform.inverse(reduce(np.add, predictions) / len(predictions))
 
 
-def advised_steps(advisers: list[FoldResult]) -> list[int]:
-    """For each head, the best step on the advisers' mean curve. A fold's own curve would flatter its score."""
-    steps = []
-    for curves in zip(*(adviser.curves for adviser in advisers), strict=True):
+def best_iterations(fits: list[FoldResult]) -> list[int]:
+    """For each seed and target, the best iteration on the mean of these fits' curves."""
+    best = []
+    for curves in zip(*(fit.curves for fit in fits), strict=True):
         # Only as far as half of them went: beyond that, one creeping curve would outvote the others.
         length = sorted(map(len, curves))[len(curves) // 2]
         padded = [np.pad(curve, (0, length), "edge")[:length] for curve in curves if curve and length]
-        steps.append(int(np.argmin(np.mean(padded, axis=0))) + 1 if padded else 1)
-    return steps
+        best.append(int(np.argmin(np.mean(padded, axis=0))) + 1 if padded else 1)
+    return best
 
 
-def is_starved(fit: FoldResult, advisers: list[FoldResult]) -> bool:
-    heads = (head for adviser in advisers for head in zip(adviser.curves, fit.iterations, strict=True))
-    return fit.timed_out and any(min(curve[:taken]) > STARVED * min(curve) for curve, taken in heads if curve and taken)
+def is_undertrained(fit: FoldResult, references: list[FoldResult]) -> bool:
+    if not fit.timed_out:
+        return False
+    for reference in references:
+        for curve, reached in zip(reference.curves, fit.iterations, strict=True):
+            if curve and reached and min(curve[:reached]) > UNDERTRAINED_LOSS_RATIO * min(curve):
+                return True
+    return False
 
 
-def _far_short(taken: list[int], advised: list[int]) -> bool:
-    return any(0 < TOO_SHORT * have < wanted for have, wanted in zip(taken, advised, strict=True))
+def _reference_folds(spec: TrainSpec, all_folds: Folds, fold: FoldSpec, fitted: list[FoldSpec]) -> list[FoldSpec]:
+    """Those whose curves choose this fold's iteration. With none, a holdout from its own training rows does."""
+    others = [FoldSpec(number) for number in all_folds.other_folds(fold.fold) if FoldSpec(number) in fitted]
+    if spec.model.iterative and not others:
+        return [FoldSpec(fold.fold, inner_holdout=True)]
+    return others
 
 
-def _label(cut: FoldSpec, steps: list[int] | None) -> str:
-    name = "all" if cut.fold == ALL_ROWS else f"{'pilot' if cut.inner_holdout else 'fold'}{cut.fold}"
-    return f"{name}-fixed" if steps else name
+def _mean_importances(fits: list[FoldResult]) -> dict[str, float]:
+    names = sorted({name for fit in fits for name in fit.importances})
+    means = {name: float(np.mean([fit.importances.get(name, 0) for fit in fits])) for name in names}
+    return dict(sorted(means.items(), key=lambda item: -item[1]))
+
+
+@dataclass
+class _Fitter:
+    """Makes and runs one model's jobs, and notes where the budget stopped any."""
+
+    spec: TrainSpec
+    jobs: FoldJobs
+    options: CVOptions
+    folds_predict_test: bool
+    limits: dict[str, list[int]] = field(default_factory=dict)
+
+    def fit(self, fold: FoldSpec, iterations: list[int] | None = None) -> FoldJob:
+        """With early stopping, unless the iterations are given."""
+        spec, label = self.spec, _label(fold, iterations)
+        first_seed = spec.variant.seed * spec.seeds
+        limits = spec.variant.limits.get(label)  # when a run with a budget is repeated
+        fit_spec = FitSpec(
+            model=spec.model,
+            fold=fold,
+            seeds=range(first_seed, first_seed + spec.seeds),
+            row_share=spec.variant.row_share,
+            iterations=(limits or iterations) if iterations else None,
+            limits=limits,
+            seconds=self.options.seconds_per_fit * (REFIT_COST if fold == REFIT else 1),
+            predicts_test=fold == REFIT or self.folds_predict_test,
+            nested_oof=self.options.nested_oof.get(fold.fold),
+            generators=self.options.generators,
+        )
+        return self.jobs.fit(f"{label}-{digest(iterations)}", fit_spec)
+
+    def finish(self, fold: FoldSpec, fit: FoldResult, chosen: list[int]) -> tuple[list[int], FoldJob]:
+        """The iterations that an early-stopped fit keeps, and the job that predicts with them."""
+        was_limited = fit.timed_out or _label(fold, None) in self.spec.variant.limits
+        pairs = list(zip(fit.iterations, chosen, strict=True))
+        if not was_limited and any(0 < MAX_SHORTFALL * reached < wanted for reached, wanted in pairs):
+            return chosen, self.fit(fold, chosen)
+        kept = [min(pair) for pair in pairs]
+        return kept, self.jobs.predict(fit, kept, self.folds_predict_test, self.options.generators)
+
+    def run(self, jobs: dict[FoldSpec, FoldJob]) -> Batches[dict[FoldSpec, FoldResult]]:
+        results = dict(zip(jobs, (yield from self.jobs.run(list(jobs.values()))), strict=True))
+        for fold, result in results.items():
+            first_argument = jobs[fold].job.args[0]
+            if result.timed_out and isinstance(first_argument, FitSpec):
+                self.limits[_label(fold, first_argument.iterations)] = result.iterations
+        return results
+
+
+def _label(fold: FoldSpec, iterations: list[int] | None) -> str:
+    """Names a fit in Variant.limits, which is stored."""
+    prefix = "pilot" if fold.inner_holdout else "fold"
+    name = "all" if fold == REFIT else f"{prefix}{fold.fold}"
+    return f"{name}-fixed" if iterations else name

@@ -1,5 +1,7 @@
-"""Building each recipe's dataset once, for all folds, workers and later commands."""
+"""Building each model's dataset once, for all folds, workers and later commands."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,22 +9,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.competition import Competition
-from foldstack.core import mapped
+from foldstack.competition.competition import Competition, values_digest
+from foldstack.core import serialization
+from foldstack.core.cache import cached_with_fingerprint
 from foldstack.core.errors import InputError, suggestion
-from foldstack.core.files import digest, file_digest
-from foldstack.core.folder import PACKAGE, Folder
-from foldstack.core.packing import pack
-from foldstack.core.scripts import read_script, working_in
+from foldstack.core.file_log import not_recording
+from foldstack.core.files import digest
+from foldstack.core.fingerprint import (
+    Files,
+    Fingerprint,
+    file_path,
+    fingerprint_of,
+    is_code,
+    library_code,
+    present_digest,
+)
+from foldstack.core.folder import Folder
+from foldstack.core.user_code import UserModule, load_module, working_in
 from foldstack.features.custom import AddFeatures, with_own_features
 from foldstack.features.dataset import Dataset, build_dataset
-from foldstack.features.generators.custom import CustomGenerator, custom_generators
+from foldstack.features.generators.custom import custom_generators
 from foldstack.features.views import View
 from foldstack.folds.folds import Folds
-from foldstack.models.base import Model
+from foldstack.metrics.losses import Transform
 from foldstack.store.predictions import read_one
-from foldstack.store.results import list_results, result_identity
-from foldstack.store.sources import Sources, features_file
+from foldstack.store.results import list_results, prediction_files, shared_inputs
 from foldstack.training.spec import TrainSpec
 
 
@@ -30,94 +41,145 @@ def dataset_path(folder: Folder, key: str) -> Path:
     return folder.fitted_features / f"{key}.bin"
 
 
-def prediction_columns(competition: Competition, name: str, predictions: np.ndarray) -> dict[str, np.ndarray]:
+def prediction_columns(
+    name: str, outputs: Sequence[str], transform: Transform, predictions: np.ndarray
+) -> dict[str, np.ndarray]:
     """Another model's predictions, as features."""
-    values = competition.metric.transform.forward(predictions.astype(float))
-    return {f"oof:{name}:{output}": column for output, column in zip(competition.target.outputs, values.T, strict=True)}
+    values = transform.forward(predictions.astype(float))
+    return {f"oof:{name}:{output}": column for output, column in zip(outputs, values.T, strict=True)}
 
 
-def own_frame(
+def feature_frame(
     competition: Competition,
     test: pd.DataFrame,
     test_ids: pd.Index,
     functions: list[AddFeatures],
-    drop: tuple[str, ...],
+    drop: tuple[str, ...] = (),
 ) -> pd.DataFrame:
     """Train's rows, the extra ones and these test rows, with the competitor's features."""
     extra = [] if competition.extra is None else [competition.extra]
-    no_ids = pd.Index([None] * sum(map(len, extra)), dtype=competition.train_ids.dtype)
-    ids = pd.Series(competition.train_ids.append([no_ids, test_ids]), name=competition.id_column)
+    extra_ids = pd.Index([None] * sum(map(len, extra)), dtype=competition.train_ids.dtype)
+    ids = pd.Series(competition.train_ids.append([extra_ids, test_ids]), name=competition.id_column)
     rows = pd.concat([competition.train, *extra, test], ignore_index=True)
     with working_in(competition.folder):
         return with_own_features(rows, ids, functions, drop)
+
+
+class SharedFeatures:
+    """src/features.py, executed once for a command."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.module: UserModule = load_module(folder, folder.features_file)
+
+    def functions(self, of_script: AddFeatures | None) -> list[AddFeatures]:
+        return [function for function in (self.module.variables.get("add_features"), of_script) if function]
+
+    def generators(self, of_script: Sequence[Any]) -> tuple[Any, ...]:
+        return custom_generators(self.module.variables, of_script)
+
+
+@dataclass(frozen=True)
+class BuiltDataset:
+    data: Dataset
+    path: Path
+    files: Files  # that building it executed or read
 
 
 class Datasets:
     def __init__(self, competition: Competition, folds: Folds) -> None:
         self.competition = competition
         self.folds = folds
-        self.sources = Sources(competition.folder)
-        self._loaded: dict[str, Dataset] = {}
-
-    def parents(self, recipe: TrainSpec) -> dict[str, str | None]:
-        return {name: result_identity(self.competition.folder.oof / name) for name in recipe.stack_on}
-
-    def key(self, recipe: TrainSpec) -> str:
-        # One script may train several models, each with a function of its own.
-        in_script = self.sources.of(recipe.script), recipe.written_name or recipe.name
-        own = recipe.features and (in_script if recipe.script else pack(recipe.features).hex())
-        shared = self.competition.key, self.folds.key, self.competition.settings.seed, self.sources.of(None)
-        return digest(shared, self._library, own, recipe.drop, self.parents(recipe), View.RAW in recipe.model.view)
-
-    def get(self, recipe: TrainSpec) -> Dataset:
-        key = self.key(recipe)
-        if key not in self._loaded:
-            path = dataset_path(self.competition.folder, key)
-            self._loaded[key] = mapped.made_once(path, lambda: self._build(key, recipe))
-            path.touch()
-        return self._loaded[key]
-
-    def functions(self, recipe: TrainSpec) -> list[AddFeatures]:
-        return [function for function in (self._shared.get("add_features"), recipe.features) if function]
-
-    def check_shared_features(self) -> None:
-        """A features.py that fails should stop a run before it outdates any result. What it builds is used later."""
-        assert self._shared
-        code, competition = self.sources.of(None).items(), self.competition
-        results = list_results(competition.folder, competition.key, self.folds.key)
-        if any(result.superseded and not code <= (result.record or {})["sources"].items() for result in results):
-            self.get(TrainSpec("", Model()))
+        self._built: dict[str, BuiltDataset] = {}
+        self._rebuilt: set[str] = set()
 
     @cached_property
-    def generators(self) -> tuple[CustomGenerator, ...]:
-        return custom_generators(self._shared)
+    def shared(self) -> SharedFeatures:
+        return SharedFeatures(self.competition.folder)
 
-    @cached_property
-    def _shared(self) -> dict[str, Any]:
-        return read_script(self.competition.folder, features_file(self.competition.folder), "features").variables
+    def known_files(self, spec: TrainSpec) -> Files:
+        """Those that any model on these features depends on, as far as is known before they are built."""
+        files = dict(self.shared.module.log.files)
+        for parent in spec.stack_on:
+            files |= prediction_files(self.competition.folder, parent)
+        return files
 
-    @cached_property
-    def _library(self) -> str:
-        """The file is a pickle, so it holds only for the code and the libraries that wrote it."""
-        code = [file_digest(path) for path in sorted((PACKAGE / "features").rglob("*.py"))]
-        return digest(code, pd.__version__, np.__version__)
+    def sources(self, spec: TrainSpec, inputs: Fingerprint) -> dict[str, bytes]:
+        """The code that a result was made from. A module that was imported late is read now, if it is unchanged."""
+        folder = self.competition.folder
+        found = self.shared.module.log.sources | (spec.script.sources if spec.script else {})
+        for name, expected in inputs.files.items():
+            if is_code(name) and name not in found and present_digest(folder, name) == expected:
+                path = file_path(folder, name)
+                assert path is not None
+                found[name] = path.read_bytes()
+        return found
 
-    def _build(self, key: str, recipe: TrainSpec) -> Dataset:
+    def get(self, spec: TrainSpec, afresh: bool = False) -> BuiltDataset:
+        """`afresh` calls the feature functions again, for a source that no fingerprint sees, such as a database."""
+        inputs = self._inputs(spec)
+        # The cache holds only the dataset's key. The dataset is in oof/.features/, since saved models need it.
+        entry = self.competition.folder.cache / "datasets" / f"{inputs.key}.bin"
+        if afresh and inputs.key not in self._rebuilt:
+            self._rebuilt.add(inputs.key)
+            self._built.pop(inputs.key, None)
+            entry.unlink(missing_ok=True)
+        if inputs.key not in self._built:
+            try:
+                self._built[inputs.key] = self._load(spec, inputs, entry)
+            except (FileNotFoundError, serialization.UnreadableError):
+                if not entry.exists():  # so it is the competitor's code that failed
+                    raise
+                entry.unlink()
+                self._built[inputs.key] = self._load(spec, inputs, entry)
+        return self._built[inputs.key]
+
+    def _inputs(self, spec: TrainSpec) -> Fingerprint:
+        files = self.known_files(spec)
+        if spec.script and spec.has_own_features:
+            files |= spec.script.files
+        options = spec.features_key(), spec.drop, spec.stack_on, self._keeps_frame(spec)
+        shared = shared_inputs(self.competition, self.folds).values
+        return fingerprint_of(files, **shared, options=options, library=library_code("features"))
+
+    def _keeps_frame(self, spec: TrainSpec) -> bool:
+        return View.RAW in spec.model.view or bool(self.shared.generators(spec.generators))
+
+    def _load(self, spec: TrainSpec, inputs: Fingerprint, entry: Path) -> BuiltDataset:
+        folder = self.competition.folder
+        fingerprint, key = cached_with_fingerprint(folder, entry, inputs, lambda: self._build(spec, inputs))
+        path = dataset_path(folder, key)
+        data = serialization.load(path)
+        path.touch()  # marks it as in use, for the clean-up
+        return BuiltDataset(data, path, fingerprint.files)
+
+    def _build(self, spec: TrainSpec, inputs: Fingerprint) -> str:
+        competition, folder = self.competition, self.competition.folder
+        functions = self.shared.functions(spec.features)
+        frame = feature_frame(competition, competition.test, competition.test_ids, functions, spec.drop)
+        # By content, so that features which come out differently never replace those of a saved model.
+        key = digest(inputs.key, values_digest(frame))
+        parents = self._parent_columns(spec, len(frame)) if spec.stack_on else None
+        data = build_dataset(key, competition, self.folds, frame, self._keeps_frame(spec), parents)
+        serialization.dump(data, dataset_path(folder, key))
+        if inputs.key in self._rebuilt and self.shared.generators(spec.generators):
+            for path in folder.fold_features.glob(f"{key}-*.bin"):
+                path.unlink(missing_ok=True)
+        return key
+
+    def _parent_columns(self, spec: TrainSpec, rows: int) -> dict[str, np.ndarray]:
         competition = self.competition
-        frame = own_frame(competition, competition.test, competition.test_ids, self.functions(recipe), recipe.drop)
-        parents = self._parent_columns(recipe, len(frame)) if recipe.stack_on else None
-        keep_frame = View.RAW in recipe.model.view or bool(self.generators)
-        return build_dataset(key, competition, self.folds, frame, keep_frame, parents)
-
-    def _parent_columns(self, recipe: TrainSpec, count: int) -> dict[str, np.ndarray]:
-        competition, columns = self.competition, dict[str, np.ndarray]()
-        results = list_results(competition.folder, competition.key, self.folds.key)
-        current = {result.name: result for result in results if not result.stale}
-        for name in recipe.stack_on:
-            if name not in current:
-                hint = suggestion(name, current) or " Train it first."
-                raise InputError(f"{recipe.name} builds on {name!r}, which has no current predictions.{hint}")
-            oof, test = read_one(competition, self.folds, current[name])
-            extra = np.full((count - len(oof) - len(test), oof.shape[1]), np.nan)
-            columns |= prediction_columns(competition, name, np.concatenate([oof, extra, test]))
+        columns: dict[str, np.ndarray] = {}
+        with not_recording():  # `known_files` has them already
+            results = list_results(competition.folder, shared_inputs(competition, self.folds))
+            current = {result.name: result for result in results if not result.stale}
+            for name in spec.stack_on:
+                if name not in current:
+                    hint = suggestion(name, current) or " Train it first."
+                    raise InputError(f"{spec.name} builds on {name!r}, which has no current predictions.{hint}")
+                oof, test = read_one(competition, self.folds, current[name])
+                extra = np.full((rows - len(oof) - len(test), oof.shape[1]), np.nan)
+                predictions = np.concatenate([oof, extra, test])
+                columns |= prediction_columns(
+                    name, competition.target.outputs, competition.metric.transform, predictions
+                )
         return columns

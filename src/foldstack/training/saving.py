@@ -1,49 +1,39 @@
 """Writing a trained model's folder."""
 
 import os
-import re
 import shutil
 import sysconfig
 from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from foldstack import __version__
 from foldstack.competition.competition import Competition
-from foldstack.core.files import read_record, write_record
-from foldstack.core.packing import pack
+from foldstack.core.console import format_score
+from foldstack.core.files import write_bytes, write_record
+from foldstack.core.fingerprint import SCRIPT, Fingerprint
 from foldstack.core.provenance import git_commit, installed_version, now
 from foldstack.folds.folds import Folds
+from foldstack.store import records
+from foldstack.store.pickles import write_pickle
 from foldstack.store.predictions import read_one, write_predictions
-from foldstack.store.results import RECORD, Result, install
-from foldstack.training.cv import Outcome
+from foldstack.store.records import RECORD_FILE, RunRecord
+from foldstack.store.results import Result, checksum, install
+from foldstack.training.cv import CVResult
 from foldstack.training.spec import TrainSpec
 
-KEPT_MODELS = "models"
-KEPT_RECIPE = "unfitted.pack"  # the model and its steps, for when another one builds on it
-KEPT_FUNCTION = "features.pack"  # beside the models: the features of their script, which new rows need too
+
+@dataclass(frozen=True)
+class Scores:
+    metric: str
+    metric_key: str
+    cv_score: float | None
+    fold_scores: list[float | None]
 
 
-def parameters_of(recipe: TrainSpec) -> dict[str, Any]:
-    """Flat and the same in every process: an object is shown without its address."""
-    options = {"seeds": recipe.seeds, "refit": recipe.refit, "drop": recipe.drop}
-    usual = {"seeds": 1, "refit": False, "drop": ()}
-    given = recipe.model.describe() | {name: value for name, value in options.items() if value != usual[name]}
-    plain = (str, int, float, bool, type(None))
-    return {
-        name: value if isinstance(value, plain) else re.sub(r" at 0x\w+", "", repr(value))
-        for name, value in given.items()
-    }
-
-
-def versions_of(libraries: Iterable[str]) -> dict[str, str | None]:
-    ours = {"foldstack": __version__, "python": sysconfig.get_python_version()}
-    return ours | {name: installed_version(name) for name in libraries if name not in ours}
-
-
-def scores_of(competition: Competition, folds: Folds, oof: np.ndarray) -> dict[str, Any]:
+def score_predictions(competition: Competition, folds: Folds, oof: np.ndarray) -> Scores:
     """Over the rows that have a prediction. Labels come from the plain rule, so nothing here is fitted."""
 
     def score(rows: np.ndarray) -> float | None:
@@ -52,63 +42,97 @@ def scores_of(competition: Competition, folds: Folds, oof: np.ndarray) -> dict[s
         return found if np.isfinite(found) else None
 
     predicted = folds.scored & ~np.isnan(oof[:, 0])
-    by_fold = [rows for fold in range(folds.count) if (rows := predicted & (folds.labels == fold)).any()]
-    metric = {"metric": competition.metric.name, "metric_key": competition.metric.key}
-    return metric | {"cv_score": score(predicted), "fold_scores": list(map(score, by_fold))}
+    by_fold = [predicted & (folds.labels == fold) for fold in range(folds.count)]
+    fold_scores = [score(rows) for rows in by_fold if rows.any()]
+    return Scores(competition.metric.name, competition.metric.key, score(predicted), fold_scores)
+
+
+def score_line(name: str, scores: Scores | RunRecord) -> str:
+    shown = ["-" if score is None else format_score(score) for score in (scores.cv_score, *scores.fold_scores)]
+    return f"{name}: {scores.metric} {shown[0]} (folds {' '.join(shown[1:])})"
+
+
+def versions_of(libraries: Iterable[str]) -> dict[str, str | None]:
+    ours = {"foldstack": __version__, "python": sysconfig.get_python_version()}
+    return ours | {name: installed_version(name) for name in libraries if name not in ours}
 
 
 def save_result(
-    competition: Competition, folds: Folds, recipe: TrainSpec, outcome: Outcome, identity: dict[str, Any]
-) -> dict[str, Any]:
-    """`identity` says what the result was made from. The folder appears whole or not at all."""
-    folder, oof = competition.folder, outcome.oof.astype(np.float32)
-    libraries = ("numpy", "pandas", "sklearn", recipe.model.library)
-    record = {
-        "name": recipe.name,
-        "script": recipe.script and recipe.script.name,
-        "family": type(recipe.model).__name__,
-        **scores_of(competition, folds, oof),
-        "parameters": parameters_of(recipe),
-        "seconds": round(outcome.seconds, 2),
-        "tuned": recipe.tuned,
-        "stack_on": recipe.stack_on,
-        "drop": recipe.drop,
-        "kept_models": len(outcome.kept),
-        "derived": recipe.variant.describe(),
-        "variant": vars(recipe.variant),
-        "created": now(),
-        "commit": git_commit(folder.root),
-        "versions": versions_of(libraries),
-        **identity,
-    }
+    competition: Competition,
+    folds: Folds,
+    spec: TrainSpec,
+    result: CVResult,
+    inputs: Fingerprint,
+    features_key: str,
+    sources: dict[str, bytes],
+) -> RunRecord:
+    """The folder appears whole or not at all. `sources` are the competitor's code, by its name in `inputs`."""
+    folder = competition.folder
     staged = folder.unfinished / f"saving-{os.getpid()}"
     shutil.rmtree(staged, ignore_errors=True)
     try:
-        (staged / KEPT_MODELS).mkdir(parents=True)
-        write_predictions(staged, competition, oof, outcome.test)
-        for number, kept in enumerate(outcome.kept):
-            (staged / KEPT_MODELS / f"{number:03}.bin").write_bytes(kept)
-        if outcome.kept:
-            (staged / KEPT_RECIPE).write_bytes(pack((recipe.model, outcome.steps)))
-        if recipe.features:
-            (staged / KEPT_MODELS / KEPT_FUNCTION).write_bytes(pack(recipe.features))
-        if recipe.script:
-            (staged / "script.py").write_bytes(recipe.source)
-        write_record(staged / "importances.json", {"importances": outcome.importances})
-        if outcome.curves:
-            curves = [[float(f"{loss:.6g}") for loss in curve] for curve in outcome.curves]
-            write_record(staged / "curves.json", {"curves": curves, "rounds": outcome.steps})
-        write_record(staged / RECORD, record)
-        install(folder, recipe.name, staged)
+        outputs = _write_files(staged, competition, spec, result)
+        _write_sources(staged, spec, sources)
+        as_saved = result.oof.astype(np.float32) if competition.target.is_classification else result.oof
+        record = RunRecord(
+            name=spec.name,
+            script=spec.script.path.name if spec.script else None,
+            base_name=spec.base_name,
+            family=spec.family,
+            **asdict(score_predictions(competition, folds, as_saved)),
+            parameters=spec.parameters(),
+            seconds=round(result.seconds, 2),
+            tuned=spec.tuned,
+            stack_on=list(spec.stack_on),
+            drop=list(spec.drop),
+            variant=spec.variant,
+            created=now(),
+            commit=git_commit(folder.root),
+            versions=versions_of(("numpy", "pandas", "sklearn", spec.model.library)),
+            fingerprint=inputs.key,
+            inputs=inputs,
+            features_key=features_key,
+            outputs={name: checksum(folder, staged / name) for name in outputs},
+        )
+        write_record(staged / RECORD_FILE, record.to_dict())
+        install(folder, spec.name, staged)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
     return record
 
 
-def current_record(competition: Competition, folds: Folds, path: Path) -> dict[str, Any]:
-    """A result's record, scored again if the metric has changed since: its predictions still hold."""
-    record = read_record(path / RECORD)
-    if record.get("metric_key") != competition.metric.key:
-        record |= scores_of(competition, folds, read_one(competition, folds, Result(path.name, path, record))[0])
-        write_record(path / RECORD, record)
+def _write_files(directory: Path, competition: Competition, spec: TrainSpec, result: CVResult) -> list[str]:
+    """Returns the names of those that predictions rest on."""
+    models = {f"{records.MODELS_DIRECTORY}/{number:03}.bin": model for number, model in enumerate(result.models)}
+    for name, model in models.items():
+        write_bytes(directory / name, model)
+    write_predictions(directory, competition, result.oof, result.test)
+    write_pickle(competition.folder, directory / records.UNFITTED_FILE, spec.model)
+    if spec.has_own_features:
+        write_pickle(competition.folder, directory / records.FUNCTIONS_FILE, (spec.features, spec.generators))
+    write_record(directory / records.IMPORTANCES_FILE, {"importances": result.importances})
+    if result.curves:
+        curves = [[float(f"{loss:.6g}") for loss in curve] for curve in result.curves]
+        write_record(directory / records.CURVES_FILE, {"curves": curves, "rounds": result.iterations})
+    return [*records.PREDICTION_FILES, *models]
+
+
+def _write_sources(directory: Path, spec: TrainSpec, sources: dict[str, bytes]) -> None:
+    for name, source in sources.items():
+        if name.startswith("src/"):
+            write_bytes(directory / records.SOURCES_DIRECTORY / name, source)
+        elif name.startswith(SCRIPT) and spec.script and source == spec.script.source:
+            write_bytes(directory / records.SOURCES_DIRECTORY / "src" / spec.script.path.name, source)
+    if spec.script:
+        write_bytes(directory / records.SCRIPT_FILE, spec.script.source)
+
+
+def rescored(competition: Competition, folds: Folds, record: RunRecord) -> RunRecord:
+    """If the metric has changed but not the training loss, its predictions still hold, and only the scores change."""
+    if record.metric_key == competition.metric.key:
+        return record
+    path = competition.folder.oof / record.name
+    oof, _ = read_one(competition, folds, Result(record.name, path, record))
+    record = replace(record, **asdict(score_predictions(competition, folds, oof)))
+    write_record(path / RECORD_FILE, record.to_dict())
     return record

@@ -1,20 +1,18 @@
-"""Turning recipes into tasks for the scheduler, and their outcomes into saved results."""
+"""Turning what scripts ask for into jobs for the scheduler, and what comes back into saved results."""
 
 import math
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass, field, replace
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from foldstack.budget.costs import cost_model
 from foldstack.competition.competition import Competition
-from foldstack.core.console import format_score, say
+from foldstack.core.console import say
 from foldstack.core.errors import InputError, ModelSkipped
 from foldstack.core.files import digest
-from foldstack.core.packing import pack
+from foldstack.core.fingerprint import Fingerprint, fingerprint_of
 from foldstack.core.tracebacks import shortest_traceback
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.neighbours import check_neighbours, neighbour_seconds
@@ -23,62 +21,62 @@ from foldstack.folds.folds import Folds
 from foldstack.models.base import FoldSize
 from foldstack.parallel.jobs import Job, JobFailed
 from foldstack.parallel.local_pool import LocalPool
-from foldstack.parallel.machine import gpu_devices, usable_cores
-from foldstack.parallel.scheduler import OutOfTime, Scheduler, Task
-from foldstack.store.results import find_or_restore
-from foldstack.training.cv import Outcome, Terms, cross_validate
-from foldstack.training.datasets import Datasets, dataset_path
+from foldstack.parallel.options import ComputeOptions
+from foldstack.parallel.scheduler import Batches, DeadlineExceeded, JobGroup, Scheduler
+from foldstack.store.results import find_or_restore, shared_inputs, was_deleted
+from foldstack.training.cv import CVOptions, CVResult, cross_validate
+from foldstack.training.datasets import Datasets
 from foldstack.training.fit import fit_fold
-from foldstack.training.nested_oof import Levels
-from foldstack.training.saving import current_record, parameters_of, save_result, scores_of
+from foldstack.training.fold_jobs import FoldJobs
+from foldstack.training.nested_oof import NestedPredictions
+from foldstack.training.saving import rescored, save_result, score_line, score_predictions
 from foldstack.training.spec import TrainSpec
 
 WORKER_BYTES = 300e6  # its imports
+MAX_MEMORY_ESTIMATE = 2  # times the free memory; estimates are rough, so a smaller excess is tried
+TEXT_SAMPLE_ROWS = 1000
+OUT_OF_TIME = "the budget ran out; its finished folds are kept"
+Record = dict[str, Any]  # what `train` returns
 
 
-@dataclass(frozen=True)
-class ComputeOptions:
-    """Where this run computes."""
+@dataclass
+class TrainingQueue:
+    """Models that wait to be trained. A subclass may add to them as others finish."""
 
-    jobs: int | None = None
-    device: str = "cpu"
-    scheduler: str | None = None
+    waiting: list[TrainSpec] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        if self.jobs is not None and self.jobs < 1:
-            raise InputError(f"--jobs is the number of cores to use, from 1; {self.jobs} is none.")
-        if self.scheduler is None:
-            gpu_devices(self.device)
+    def answer(self, spec: TrainSpec, record: Record | None) -> None:
+        """It has been trained, was current, or was skipped as unsuited to the data."""
 
-    def scheduler_for(self, scratch: Path, preloads: list[str]) -> Scheduler:
-        """Its pool must be closed. The arguments are for workers on this machine."""
-        if self.scheduler:
-            from foldstack.parallel.dask_pool import DaskPool
-
-            cluster = DaskPool(self.scheduler, self.device)
-            return Scheduler(cluster, cluster.gpus)
-        return Scheduler(LocalPool(self.jobs or usable_cores(), scratch, preloads), gpu_devices(self.device))
+    def abandon(self, spec: TrainSpec) -> None:
+        """It has failed, or there was no time for it."""
 
 
 class Trainer:
     """Use it in a `with` block. Workers start only once there is something to train."""
 
     def __init__(
-        self, competition: Competition, folds: Folds, where: ComputeOptions, on_saved: Callable[[], None] = lambda: None
+        self,
+        competition: Competition,
+        folds: Folds,
+        compute: ComputeOptions,
+        on_saved: Callable[[], None] = lambda: None,
+        announces_failures: bool = True,
     ) -> None:
         self.competition = competition
         self.folds = folds
-        self.where = where
+        self.compute = compute
         self.datasets = Datasets(competition, folds)
-        self.records: dict[str, dict[str, Any]] = {}
+        self.records: dict[str, Record] = {}
         self.failed: dict[str, Exception] = {}
         self.skipped: dict[str, str] = {}
+        self.ran_out_of_time = False
         self.threads = 1
         self._on_saved = on_saved
-        self._announces = True
+        self._announces_failures = announces_failures
         self._scheduler: Scheduler | None = None
 
-    def __enter__(self) -> "Trainer":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -92,182 +90,213 @@ class Trainer:
     def start(self, first: TrainSpec, side_by_side: int) -> Scheduler:
         """Jobs get several threads only when that many models' folds would leave cores idle."""
         if self._scheduler is None:
-            preloads = ["foldstack.training.fit", *["lightgbm"] * first.model.view.is_encoded, first.model.library]
-            self._scheduler = self.where.scheduler_for(self.competition.folder.cache / "folds", preloads)
+            for_encoding = ["lightgbm"] if first.model.view.is_encoded else []
+            preloads = [fit_fold.__module__, *for_encoding, first.model.library]
+            self._scheduler = self.compute.open_scheduler(self.competition.folder.fold_features, preloads)
             if isinstance(pool := self._scheduler.pool, LocalPool):
                 self.threads = max(1, pool.cores // (self.folds.count * side_by_side))
-                pool.warm_up(1 if self._scheduler.cards else self.folds.count)
+                pool.warm_up(1 if self._scheduler.gpus else self.folds.count)
         return self._scheduler
 
-    def train_all(self, recipes: list[TrainSpec], announce_failures: bool = True) -> None:
-        """Each in full, unless its saved result is current. One that builds on others waits for them."""
-        self._announces = announce_failures
-        waiting = [recipe for recipe in recipes if recipe.stack_on or not self.is_current(recipe)]
-        if not waiting:
-            return
-        scheduler, total, running = self.start(waiting[0], len(recipes)), len(waiting), set[str]()
+    def known_inputs(self, spec: TrainSpec) -> Fingerprint:
+        """What its result depends on, as far as is known before training. Files that it then reads are added."""
+        files = self.datasets.known_files(spec) | (spec.script.files if spec.script else {})
+        return fingerprint_of(files, **shared_inputs(self.competition, self.folds).values, model=spec.model_key())
 
-        def next_task() -> Task | None:
-            while recipe := next(filter(is_ready, waiting), None):
-                waiting.remove(recipe)
-                if not self.is_current(recipe) and (task := self.task(recipe, partial(finished, recipe))):
-                    running.add(recipe.name)
-                    return task
+    def is_current(self, spec: TrainSpec) -> bool:
+        """Whether it has a saved result, or one in the history, which is then restored."""
+        if spec.only_fold is not None:
+            return False
+        record = find_or_restore(self.competition.folder, spec.name, self.known_inputs(spec))
+        if record:
+            self.records[spec.name] = rescored(self.competition, self.folds, record).to_dict()
+        return record is not None
+
+    def train_all(self, queue: TrainingQueue, before_training: Callable[[], None] = lambda: None) -> None:
+        """Each in full, unless its saved result is current. One that builds on others waits for them."""
+        running: list[TrainSpec] = []
+        started = 0
+
+        def next_to_train() -> TrainSpec | None:
+            while spec := _first_ready(queue.waiting, running, self.records):
+                if not self.is_current(spec):
+                    return spec
+                queue.waiting.remove(spec)
+                self.report_back(queue, spec)
             return None
 
-        def is_ready(recipe: TrainSpec) -> bool:
-            return running.union(other.name for other in waiting).isdisjoint(recipe.stack_on)
+        def next_group() -> JobGroup | None:
+            nonlocal started
+            while spec := next_to_train():
+                queue.waiting.remove(spec)
+                if group := self.job_group(spec, finished):
+                    running.append(spec)
+                    started += 1
+                    return group
+                self.report_back(queue, spec)
+            return None
 
-        def finished(recipe: TrainSpec, *_: object) -> None:
-            running.remove(recipe.name)
+        def finished(spec: TrainSpec, name: str, outcome: CVResult | Exception) -> None:
+            running.remove(spec)
+            self.report_back(queue, spec)
 
         def progress() -> float:
-            partly = sum(len(task.results) / len(task.batch) for task in scheduler.tasks)
-            return (total - len(waiting) - len(running) + partly) / total
+            partly = sum(len(group.results) / len(group.batch) for group in scheduler.groups)
+            return (started - len(running) + partly) / max(1, started + len(queue.waiting))
 
-        scheduler.run(next_task, progress=progress)
-        for recipe in waiting:
-            self.fail(recipe.name, InputError("its stack_on goes round in a circle."))
+        side_by_side = len(queue.waiting)
+        if first := next_to_train():
+            before_training()
+            scheduler = self.start(first, side_by_side)
+            scheduler.run(next_group, progress=progress)
+        for spec in queue.waiting:
+            self.fail(spec.name, InputError("its stack_on goes round in a circle."))
 
-    def fingerprint(self, recipe: TrainSpec) -> str:
-        code = self.datasets.sources.of(recipe.script)
-        unscripted = None if recipe.script else pack((recipe.model, recipe.features)).hex()
-        shared = self.competition.key, self.folds.key, self.competition.settings.seed
-        model = type(recipe.model).__name__, parameters_of(recipe), vars(recipe.variant)
-        return digest(shared, code, unscripted, model, self.datasets.parents(recipe))
+    def report_back(self, queue: TrainingQueue, spec: TrainSpec, name: str | None = None) -> None:
+        """`name` is that of its result, if it differs."""
+        record = self.records.get(name or spec.name)
+        if record is None and (spec.name in self.failed or self.skipped.get(spec.name) == OUT_OF_TIME):
+            queue.abandon(spec)
+        else:
+            queue.answer(spec, record)
 
-    def is_current(self, recipe: TrainSpec) -> bool:
-        folder = self.competition.folder
-        if recipe.only_fold is not None or not find_or_restore(folder, recipe.name, self.fingerprint(recipe)):
-            return False
-        try:
-            self.records[recipe.name] = current_record(self.competition, self.folds, folder.oof / recipe.name)
-        except InputError:
-            return False
-        return True
-
-    def size(self, recipe: TrainSpec) -> FoldSize | None:
+    def size(self, spec: TrainSpec) -> FoldSize | None:
         """One fold's work, or None when the model cannot be trained here, which it then says."""
         try:
-            if find_spec(recipe.model.library) is None and not self.where.scheduler:
-                raise recipe.model.missing_library(recipe.model.library)
-            data = self.datasets.get(recipe)
-            held_out = int(self.folds.scored.sum()) // self.folds.count
-            rows = int((len(data.y) - held_out) * recipe.variant.row_share)
-            table = Table(data, recipe.model.view, [])
-            outputs = len(data.target.classes) if len(data.target.outputs) > len(data.target.names) else 1
-            size = FoldSize(
-                rows=rows,
-                predicted_rows=held_out + len(data.test_rows),
-                columns=table.expected_width,
-                outputs=outputs,
-                sparse_entries=table.sparse_entries,
-                rare_columns=data.sparse_column_count,
-                has_classes=data.target.is_classification,
-                has_text=table.has_text,
-                text_bytes=_text_bytes(data),
-                on_gpu=self.where.device != "cpu" and recipe.model.uses_gpu,
-            )
-            if View.NEIGHBOURS in recipe.model.view:
-                check_neighbours(data)
-                size = replace(size, shared_seconds=neighbour_seconds(data))
-            recipe.model.check(size)
-            if self._scheduler and cost_model(recipe.model).memory(size) > 2 * self._scheduler.pool.memory:
-                raise ModelSkipped(
-                    f"one fold needs about {cost_model(recipe.model).memory(size) / 1e9:.0f} GB of memory"
-                )
+            if find_spec(spec.model.library) is None and not self.compute.scheduler:
+                raise spec.model.missing_library(spec.model.library)
+            data = self.datasets.get(spec, afresh=was_deleted(self.competition.folder, spec.name)).data
+            size = _fold_size(spec, data, on_gpu=self.compute.device != "cpu" and spec.model.uses_gpu)
+            spec.model.check(size)
+            memory = cost_model(spec.model).memory(size)
+            if self._scheduler and memory > MAX_MEMORY_ESTIMATE * self._scheduler.pool.memory:
+                raise ModelSkipped(f"one fold needs about {memory / 1e9:.0f} GB of memory")
             return size
         except ModelSkipped as reason:
-            self.fail(recipe.name, reason)
+            self.fail(spec.name, reason)
         except Exception as fault:
-            if isinstance(fault, OSError) or not (recipe.features or recipe.drop or recipe.stack_on):
+            if not (spec.has_own_features or spec.drop or spec.stack_on):
                 raise  # it would befall every model
-            self.fail(recipe.name, fault)
+            self.fail(spec.name, fault)
         return None
 
-    def terms(self, recipe: TrainSpec, size: FoldSize, **terms: Any) -> Terms:
-        model, key = recipe.model, self.datasets.key(recipe)
+    def fold_jobs(self, spec: TrainSpec, checkpoint_key: str = "") -> FoldJobs:
         assert self._scheduler
-        job = Job(fit_fold, dataset_path(self.competition.folder, key), (), self.threads)
-        job.memory = WORKER_BYTES + cost_model(model).memory(size)
-        job.wants_gpu = model.uses_gpu and bool(self._scheduler.cards)
-        job.may_widen = cost_model(model).thread_invariant and not self.where.scheduler
-        if recipe.stack_on:
-            levels = Levels(self.competition, self.folds, recipe, job, bool(self._scheduler.cards))
-            terms["stand_ins"] = levels.stand_ins
-        return Terms(job, generators=self.datasets.generators, **terms)
+        folder, built, cost = self.competition.folder, self.datasets.get(spec), cost_model(spec.model)
+        is_local, wants_gpu = self._scheduler.is_local, spec.model.uses_gpu and bool(self._scheduler.gpus)
+        template = Job(
+            function=fit_fold,
+            data=built.path,
+            args=(),
+            threads=self.threads,
+            memory=WORKER_BYTES + cost.memory(_fold_size(spec, built.data, wants_gpu)),
+            wants_gpu=wants_gpu,
+            thread_invariant=cost.thread_invariant and is_local,
+            folder=folder if is_local else None,
+        )
+        return FoldJobs(folder, template, folder.unfinished / digest(checkpoint_key, built.data.key, spec.only_fold))
 
-    def task(
-        self, recipe: TrainSpec, then: Callable[[str, Any], None], seconds: float = math.inf, may_give_up: bool = False
-    ) -> Task | None:
-        """`then` is given the name of the result, and the Outcome or an exception. For the rest, see Terms."""
-        if not (size := self.size(recipe)):
+    def cross_validate(self, spec: TrainSpec, jobs: FoldJobs, options: CVOptions) -> Batches[CVResult | None]:
+        nested = yield from NestedPredictions(spec, self.datasets, self.fold_jobs).by_fold()
+        options = replace(options, nested_oof=nested, generators=self.datasets.shared.generators(spec.generators))
+        return (yield from cross_validate(spec, self.datasets.get(spec).data, jobs, options))
+
+    def job_group(
+        self,
+        spec: TrainSpec,
+        then: Callable[[TrainSpec, str, CVResult | Exception], None],
+        seconds_per_fit: float = math.inf,
+        drop_if_undertrained: bool = False,
+    ) -> JobGroup | None:
+        """None if it is skipped or fails at once. Else `then` is called at the end, with the name of the result."""
+        if spec.only_fold not in (None, *range(self.folds.count)):
+            raise InputError(f"only_fold counts from 0 to {self.folds.count - 1}; there is no fold {spec.only_fold}.")
+        if not self.size(spec):
             return None
-        if recipe.only_fold not in (None, *range(self.folds.count)):
-            raise InputError(f"only_fold counts from 0 to {self.folds.count - 1}; there is no fold {recipe.only_fold}.")
-        identity = self._identity(recipe)
-        checkpoints = self.competition.folder.unfinished / digest(identity, recipe.only_fold)
-        terms = self.terms(recipe, size, checkpoints=checkpoints, seconds=seconds, may_give_up=may_give_up)
-        terms = replace(terms, predicts_test=recipe.only_fold is None)
+        inputs = self.known_inputs(spec).with_files(self.datasets.get(spec).files)
+        jobs, features_key = self.fold_jobs(spec, inputs.key), self.datasets.get(spec).data.key
+        options = CVOptions(
+            seconds_per_fit=seconds_per_fit,
+            predicts_test=spec.only_fold is None,
+            drop_if_undertrained=drop_if_undertrained,
+        )
 
-        def on_end(outcome: Any) -> None:
-            name, outcome = recipe.name, outcome or OutOfTime()
+        def on_end(outcome: CVResult | Exception | None) -> None:
+            name, outcome = spec.name, outcome or DeadlineExceeded()
             if isinstance(outcome, Exception):
                 self.fail(name, outcome)
             else:
-                name = self._save(recipe, outcome, identity, checkpoints)
-            then(name, outcome)
+                name = self._save(spec, outcome, inputs.with_files(jobs.files_read), features_key)
+                shutil.rmtree(jobs.checkpoints, ignore_errors=True)
+            then(spec, name, outcome)
 
-        return Task(recipe.name, cross_validate(recipe, self.datasets.get(recipe), terms), on_end)
+        return JobGroup(spec.name, self.cross_validate(spec, jobs, options), on_end)
 
     def fail(self, name: str, fault: Exception) -> None:
-        if isinstance(fault, OutOfTime | ModelSkipped):
-            self.skipped[name] = str(fault) or "the budget cut it; its finished folds are kept"
-            say(f"{name}: left out, because {self.skipped[name]}.")
+        if isinstance(fault, DeadlineExceeded | ModelSkipped):
+            self.ran_out_of_time |= isinstance(fault, DeadlineExceeded)
+            self.skipped[name] = str(fault) or OUT_OF_TIME
+            say(f"{name}: skipped, because {self.skipped[name]}.")
             return
-        twin = next((other for other, earlier in self.failed.items() if str(earlier) == str(fault)), None)
+        same = [other for other, earlier in self.failed.items() if str(earlier) == str(fault)]
         self.failed[name] = fault
-        ours = isinstance(fault, InputError | JobFailed)
-        if self._announces and twin and ours:
-            say(f"{name}: FAILED in the same way as {twin}.")
-        elif self._announces:
-            say(f"{name}: FAILED: {(str(fault) if ours else shortest_traceback(fault)).strip()}")
-
-    def _identity(self, recipe: TrainSpec) -> dict[str, Any]:
-        return {
-            "fingerprint": self.fingerprint(recipe),
-            "data_key": self.competition.key,
-            "folds_key": self.folds.key,
-            "features_key": self.datasets.key(recipe),
-            "sources": self.datasets.sources.of(recipe.script),
-            "parents": self.datasets.parents(recipe),
-        }
-
-    def _save(self, recipe: TrainSpec, outcome: Outcome, identity: dict[str, Any], checkpoints: Path) -> str:
-        if outcome.limits and outcome.limits != recipe.variant.limits:
-            recipe = recipe.derived(f"{recipe.name}-cut", replace(recipe.variant, limits=outcome.limits))
-            identity = identity | {"fingerprint": self.fingerprint(recipe)}
-        if recipe.only_fold is None:
-            record = save_result(self.competition, self.folds, recipe, outcome, identity)
+        if not self._announces_failures:
+            return
+        if not isinstance(fault, InputError | JobFailed):
+            say(f"{name}: FAILED: {shortest_traceback(fault).strip()}")
+        elif same:
+            say(f"{name}: FAILED in the same way as {same[0]}.")
         else:
-            record = scores_of(self.competition, self.folds, outcome.oof)
-        self.records[recipe.name] = record
-        shutil.rmtree(checkpoints, ignore_errors=True)
-        say(score_line(recipe.name, record) + f" in {outcome.seconds:.1f} s")
+            say(f"{name}: FAILED: {str(fault).strip()}")
+
+    def _save(self, spec: TrainSpec, result: CVResult, inputs: Fingerprint, features_key: str) -> str:
+        if result.limits and result.limits != spec.variant.limits:
+            spec = spec.as_variant(f"{spec.name}-cut", replace(spec.variant, limits=result.limits))
+            inputs = Fingerprint(inputs.values | {"model": spec.model_key()}, inputs.files)
+        if spec.only_fold is None:
+            sources = self.datasets.sources(spec, inputs)
+            record = save_result(self.competition, self.folds, spec, result, inputs, features_key, sources)
+            self.records[spec.name], line = record.to_dict(), score_line(spec.name, record)
+        else:
+            scores = score_predictions(self.competition, self.folds, result.oof)
+            self.records[spec.name], line = asdict(scores), score_line(spec.name, scores)
+        say(f"{line} in {result.seconds:.1f} s")
         self._on_saved()
-        return recipe.name
+        return spec.name
 
 
-def _text_bytes(data: Dataset) -> float:
+def _first_ready(waiting: list[TrainSpec], running: list[TrainSpec], done: dict[str, Record]) -> TrainSpec | None:
+    """A parent that no script has asked for yet may still come, from a script that trains several in turn."""
+    pending = {spec.name for spec in (*waiting, *running)}
+    ready = [spec for spec in waiting if pending.isdisjoint(spec.stack_on)]
+    certain = [spec for spec in ready if done.keys() >= set(spec.stack_on)]
+    candidates = certain or ([] if running else ready)
+    return candidates[0] if candidates else None
+
+
+def _fold_size(spec: TrainSpec, data: Dataset, on_gpu: bool) -> FoldSize:
+    view, target = spec.model.view, data.target
+    table = Table(data, view)
+    if View.NEIGHBOURS in view:
+        check_neighbours(data)
+    held_out = int(data.folds.scored.sum()) // data.folds.count
+    return FoldSize(
+        rows=int((len(data.y) - held_out) * spec.variant.row_share),
+        predicted_rows=held_out + len(data.test_rows),
+        columns=table.expected_width,
+        outputs=len(target.classes) if len(target.outputs) > len(target.names) else 1,
+        sparse_entries=table.sparse_entries,
+        rare_columns=data.sparse_column_count,
+        has_classes=target.is_classification,
+        has_text=table.has_text,
+        shared_seconds=neighbour_seconds(data) if View.NEIGHBOURS in view else 0,
+        text_bytes=_text_bytes_per_row(data),
+        on_gpu=on_gpu,
+    )
+
+
+def _text_bytes_per_row(data: Dataset) -> float:
     if data.frame is None:
         return 0
-    sample = data.frame.iloc[:: max(1, len(data.frame) // 1000)]
-    columns = set(data.text_columns)
-    return sum(len(text.encode()) for column in columns for text in sample[column].dropna()) / len(sample)
-
-
-def score_line(name: str, record: dict[str, Any]) -> str:
-    overall, *by_fold = (
-        "-" if score is None else format_score(score) for score in (record["cv_score"], *record["fold_scores"])
-    )
-    return f"{name}: {record['metric']} {overall} (folds {' '.join(by_fold)})"
+    sample = data.frame.iloc[:: max(1, len(data.frame) // TEXT_SAMPLE_ROWS)]
+    return sum(len(text.encode()) for column in data.text_columns for text in sample[column].dropna()) / len(sample)

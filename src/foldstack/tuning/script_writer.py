@@ -35,14 +35,14 @@ def write_tuned_script(folder: Folder, spec: TrainSpec, parameters: dict[str, An
         note: becomes a comment above them.
     """
     assert spec.script
-    stem = re.sub(r"_tuned\d*$", "", script_name(spec.script))
-    encoding = detect_encoding(BytesIO(spec.source).readline)[0]
+    stem = re.sub(r"_tuned\d*$", "", script_name(spec.script.path))
+    encoding = detect_encoding(BytesIO(spec.script.source).readline)[0]
     with locked(folder.cache / "scripts.lock"):
         _copy_shipped_scripts(folder)
         scripts = folder.scripts()
         for number in count(1):
             name = f"{stem}_tuned" if number == 1 else f"{stem}_tuned{number}"
-            text = tuned_text(decode_source(spec.source), spec.model, parameters, name, note)
+            text = tuned_text(decode_source(spec.script.source), spec.model, parameters, name, note)
             if name in scripts and _is_same_code(scripts[name], text):
                 return scripts[name], False
             if name not in scripts and not (folder.oof / name).exists():

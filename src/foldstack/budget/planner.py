@@ -1,0 +1,243 @@
+"""Choosing the next model to train, so that a budget is spent where it buys the most.
+
+Whenever a core would idle, every script asks for some of the time that is left: an untried one by its family's
+priority, a tried one by its weight in a quick blend of the results so far. The most valuable starts, at the effort that
+its share of the time pays for. The planner reads no clock and starts no job: it is told the seconds, and answers.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from foldstack.budget.candidates import Candidate
+from foldstack.budget.estimates import TIMED_OUT_FACTOR, CostEstimator, Measurement
+from foldstack.budget.policy import THREAD_SPEEDUP_EXPONENT
+from foldstack.models.base import Model
+from foldstack.store.records import Variant
+
+# The value of an untried script.
+TOTAL_PRIORITY = 50  # about the sum over the shipped scripts, which puts priorities on the scale of blend weights
+SAME_FAMILY_DISCOUNT = 0.6  # for each earlier script of the same family
+TRIED_FAMILY_BASE, TRIED_FAMILY_WEIGHT = 0.35, 2  # once its family has a blend weight, that counts instead
+UNTRIED_FIRST = 4  # in the order of starting, since what a new script shows can steer the rest of the budget
+# The value of another variant of a tried script.
+VARIANT_VALUE, VARIANT_PRIORITY_WEIGHT = 0.7, 0.1
+VARIANT_DECAY_EXPONENT, RUNNING_PENALTY = 0.7, 2
+MODELS_FOR_HALF_TRUST = 4  # in the blend weights: one model alone has all the weight, good or not
+# Sharing out the time.
+USABLE_CAPACITY = 0.96
+USABLE_WALL_TIME = 0.9  # for one model's folds, one wave after another
+MAX_CAPACITY_FOR_MORE_EFFORT = 0.6
+MIN_EFFORT_OF_LATER_SCRIPTS = 0.4  # only a family's first script, or the competitor's, is worth running at less
+SHARE_TOLERANCE = 1.15  # a model may be estimated at this multiple of its share
+MAX_OVERRUN = 1.8  # and its fits are stopped at this multiple
+# When no strong model can take all the rows, one takes some.
+STRONG_VALUE = 0.5  # of the best
+SUBSAMPLE_PLANNED_CAPACITY, SUBSAMPLE_MAX_CAPACITY = 0.5, 0.6
+SUBSAMPLE_MIN_ROWS, SUBSAMPLE_MIN_SECONDS = 200, 0.1
+SUBSAMPLE_MIN_SAVING = 0.15  # from halving the rows; with less, the rest is predicting, which they do not shorten
+# It stops once this many models have together lowered the blend's loss by less than this share.
+PATIENCE, MIN_GAIN = 12, 1e-4
+MAX_MODELS = 80
+
+
+@dataclass(frozen=True)
+class Resources:
+    seconds: float  # until training must end
+    cores: int
+    committed: float = 0  # core-seconds that the models under way still need
+    threads: int = 1  # per job
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A model to train now."""
+
+    name: str
+    variant: Variant
+    seconds_per_fit: float  # after which a fit should stop
+    measurement: Measurement
+
+
+@dataclass(frozen=True)
+class TimeRequest:
+    value: float
+    least: float  # core-seconds below which the model is not worth training
+    most: float
+
+    def granted(self, seconds_per_value: float) -> float:
+        return min(max(seconds_per_value * self.value, self.least), self.most)
+
+
+def allocate(requests: dict[str, TimeRequest], seconds: float) -> dict[str, float]:
+    """In proportion to value, within each one's least and most. The most valuable are admitted first."""
+    admitted: dict[str, TimeRequest] = {}
+    for name, request in sorted(requests.items(), key=lambda item: -item[1].value):
+        together = [*admitted.values(), request]
+        if request.value <= 0 or sum(each.least for each in together) > seconds:
+            continue
+        if not admitted or _seconds_per_value(together, seconds) * request.value >= request.least:
+            admitted[name] = request
+    rate = _seconds_per_value(list(admitted.values()), seconds)
+    return {name: request.granted(rate) for name, request in admitted.items()}
+
+
+def _seconds_per_value(requests: list[TimeRequest], seconds: float) -> float:
+    """The rate that uses up the seconds, by bisection on a log scale."""
+    low, high = 1e-6, 1e12
+    for _ in range(20):
+        middle = math.sqrt(low * high)
+        if sum(request.granted(middle) for request in requests) <= seconds:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@dataclass
+class Planner:
+    trains_variants: bool = True  # or only scripts that have no result yet
+    candidates: dict[str, Candidate] = field(default_factory=dict)
+    costs: CostEstimator = field(default_factory=CostEstimator)
+    blend_losses: list[float] = field(default_factory=list)
+    blend_weights: dict[str, float] = field(default_factory=dict)  # by result
+
+    def add_earlier_result(self, candidate: Candidate, name: str, variant: Variant, seconds: float) -> None:
+        candidate.results.append(name)
+        self.costs.measurements.append(Measurement(candidate, candidate.count_variant(variant), seconds))
+
+    def update_blend(self, loss: float, weights: dict[str, float]) -> None:
+        self.blend_losses.append(loss)
+        self.blend_weights = weights
+
+    def finished(self, assignment: Assignment, name: str, seconds: float, timed_out: bool) -> None:
+        measurement = assignment.measurement
+        measurement.measured = seconds * (TIMED_OUT_FACTOR if timed_out else 1)
+        measurement.candidate.running -= 1
+        measurement.candidate.results.append(name)
+
+    def failed(self, assignment: Assignment) -> None:
+        measurement = assignment.measurement
+        self.costs.measurements.remove(measurement)
+        measurement.candidate.running -= 1
+        measurement.candidate.is_closed = True
+
+    def choose(self, resources: Resources) -> Assignment | None:
+        """None when nothing is worth the time that is left."""
+        values = self.values()
+        if not values:
+            return None
+        first = self.candidates[next(iter(values))]
+        seconds = resources.seconds - self.costs.start_up_seconds(first, resources.cores)
+        capacity = USABLE_CAPACITY * seconds * resources.cores - resources.committed
+        for candidate in self.candidates.values():
+            needed = self.costs.as_written(candidate) * candidate.min_effort
+            if candidate.results and needed > MAX_CAPACITY_FOR_MORE_EFFORT * capacity:
+                candidate.can_afford_more_effort = False
+
+        options = {name: self._options(self.candidates[name], seconds, resources) for name in values}
+        requests = {name: self._request(name, values[name], options[name]) for name in values if options[name]}
+        shares = allocate(requests, capacity)
+        if strongest := self._strongest_left_out(values, shares):
+            return self._on_some_rows(strongest, min(capacity, seconds * strongest.jobs))
+        if not shares:
+            return None
+
+        name = max(shares, key=lambda name: values[name] * (1 if self.candidates[name].started else UNTRIED_FIRST))
+        affordable = [option for option in options[name] if option[0] <= SHARE_TOLERANCE * shares[name]]
+        cost, model = affordable[-1] if affordable else options[name][0]
+        by_value = capacity * values[name] / sum(values.values())
+        limit = min(MAX_OVERRUN * max(cost, shares[name], by_value), capacity)
+        return self._assign(self.candidates[name], model, 1.0, limit - self.costs.shared_seconds(self.candidates[name]))
+
+    def values(self) -> dict[str, float]:
+        """What each open candidate's next model should add, on the scale of blend weights."""
+        family_weights: dict[str, float] = {}
+        for candidate in self.candidates.values():
+            if candidate.results:
+                family_weights[candidate.family] = family_weights.get(candidate.family, 0) + self._weight(candidate)
+
+        values, earlier_of_family = {}, Counter[str]()
+        for candidate in sorted(self.candidates.values(), key=lambda candidate: -candidate.view_factor):
+            priority = candidate.priority / TOTAL_PRIORITY
+            if not candidate.is_own:
+                priority *= SAME_FAMILY_DISCOUNT ** earlier_of_family[candidate.family]
+                earlier_of_family[candidate.family] += 1
+            if candidate.is_closed:
+                continue
+            if not candidate.started:
+                if candidate.family in family_weights and len(family_weights) > 1:
+                    priority *= TRIED_FAMILY_BASE + TRIED_FAMILY_WEIGHT * family_weights[candidate.family]
+                values[candidate.name] = priority
+            elif self.trains_variants and candidate.results and candidate.has_more_variants and not self._has_stalled():
+                values[candidate.name] = self._variant_value(candidate, priority)
+        return values
+
+    @property
+    def reached_model_limit(self) -> bool:
+        return len(self.blend_losses) >= MAX_MODELS
+
+    def _weight(self, candidate: Candidate) -> float:
+        return sum(self.blend_weights.get(name, 0) for name in candidate.results)
+
+    def _variant_value(self, candidate: Candidate, priority: float) -> float:
+        trust = len(self.blend_weights) / (len(self.blend_weights) + MODELS_FOR_HALF_TRUST)
+        evidence = self._weight(candidate) + VARIANT_PRIORITY_WEIGHT * priority
+        crowding = candidate.started**VARIANT_DECAY_EXPONENT + RUNNING_PENALTY * candidate.running
+        return float(VARIANT_VALUE * trust * evidence / crowding)
+
+    def _has_stalled(self) -> bool:
+        if len(self.blend_losses) <= PATIENCE + len(self.candidates) / 2:
+            return False
+        before, *since = self.blend_losses[-PATIENCE - 1 :]
+        return self.reached_model_limit or min(since) > before * (1 - MIN_GAIN)
+
+    def _options(self, candidate: Candidate, seconds: float, resources: Resources) -> list[tuple[float, Model]]:
+        """Its next models by cost, as far as their folds can all end in time."""
+        correction, shared = self.costs.correction(candidate), self.costs.shared_seconds(candidate)
+        by_cost = {candidate.estimate(model) * correction + shared: model for model in candidate.next_models()}
+        lanes = resources.gpus if candidate.size.on_gpu else resources.cores / resources.threads
+        speedup = resources.threads**THREAD_SPEEDUP_EXPONENT if candidate.cost.is_booster else 1
+        wall_time_per_cost = math.ceil(candidate.jobs / lanes) / candidate.jobs / speedup
+        in_time = [cost for cost in sorted(by_cost) if cost * wall_time_per_cost < USABLE_WALL_TIME * seconds]
+        return [(cost, by_cost[cost]) for cost in in_time]
+
+    def _request(self, name: str, value: float, options: list[tuple[float, Model]]) -> TimeRequest:
+        candidate = self.candidates[name]
+        same_family = [other for other in self.candidates.values() if other.family == candidate.family]
+        if candidate.started:
+            effort = candidate.min_effort
+        elif candidate.is_own or candidate is max(same_family, key=lambda other: other.view_factor):
+            effort = 0
+        else:
+            effort = MIN_EFFORT_OF_LATER_SCRIPTS
+        least = self.costs.shared_seconds(candidate) + effort * self.costs.as_written(candidate)
+        return TimeRequest(value, max(least, options[0][0]), max(least, options[-1][0]))
+
+    def _strongest_left_out(self, values: dict[str, float], shares: dict[str, float]) -> Candidate | None:
+        """The best candidate, if there is no result yet and only far weaker ones fit in the time."""
+        if self.blend_weights or any(candidate.running for candidate in self.candidates.values()):
+            return None
+        # Fewer rows would not make costly features any cheaper.
+        best = max(values, key=lambda name: (not self.costs.shared_seconds(self.candidates[name]), values[name]))
+        best_admitted = max((values[name] for name in shares), default=0)
+        return self.candidates[best] if best_admitted < STRONG_VALUE * values[best] else None
+
+    def _on_some_rows(self, candidate: Candidate, capacity: float) -> Assignment:
+        """A strong model on a share of the rows beats a weak one on them all."""
+        model, row_share = candidate.next_models()[0], 1.0
+        while candidate.size.rows * row_share > 2 * SUBSAMPLE_MIN_ROWS:
+            cost, halved = candidate.estimate(model, row_share), candidate.estimate(model, row_share / 2)
+            if cost <= SUBSAMPLE_PLANNED_CAPACITY * capacity or halved > (1 - SUBSAMPLE_MIN_SAVING) * cost:
+                break
+            row_share /= 2
+        return self._assign(candidate, model, row_share, max(SUBSAMPLE_MAX_CAPACITY * capacity, SUBSAMPLE_MIN_SECONDS))
+
+    def _assign(self, candidate: Candidate, model: Model, row_share: float, seconds: float) -> Assignment:
+        name, variant = candidate.as_variant(model, row_share)
+        shared = self.costs.shared_seconds(candidate)
+        measurement = Measurement(candidate, candidate.count_variant(variant), None, True, shared)
+        self.costs.measurements.append(measurement)
+        candidate.running += 1
+        return Assignment(name, variant, seconds / candidate.jobs, measurement)
