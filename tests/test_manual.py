@@ -42,6 +42,7 @@ def test_the_models_on_the_page_about_extending(contest):
     assert done.returncode == 0, done.stdout + done.stderr
     assert sorted(path.parent.name for path in contest.folder.glob("oof/*/run.json")) == [
         "bayes",
+        "centroid",
         "descent",
         "nearest_mean",
     ]

@@ -5,6 +5,7 @@ from feature_helpers import FOLD, dataset, features
 from helpers import rows
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.preprocessing import OneHotEncoder
 
 from foldstack import InputError, View
 from foldstack.core import serialization
@@ -77,6 +78,11 @@ def test_names_say_what_each_column_is_and_suit_the_boosters(contest):
     assert frame["pain=severe"].tolist() == (mixed_table().pain == "severe").tolist()
     assert {"x1", "is_missing(x2)", "pain=missing", "day.month", "text_score(words)"} <= set(frame)
     assert not frame.columns.str.contains(r'[][{}<":,#]').any()
+
+
+def test_scikit_learn_can_encode_raw_strings_with_missing_values(contest):
+    raw = features(dataset(contest, mixed_table()), View.RAW)
+    assert OneHotEncoder().fit_transform(raw[["pain"]]).shape == (600, 4)
 
 
 def test_a_dataset_is_stored_without_pickle_and_gives_the_same_features(contest):

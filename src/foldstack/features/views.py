@@ -31,6 +31,8 @@ DENSE_WEIGHT = 0.1  # a sparse row has length 1; unscaled columns beside it woul
 CHUNK_ROWS = 100_000
 TYPICAL_ENCODINGS = 20
 RESERVED_CHARACTERS = str.maketrans(dict.fromkeys('[]{}<":,', "_"))  # LightGBM or XGBoost refuses them in a name
+# scikit-learn's encoders and imputers fail on pd.NA.
+STRINGS_WITH_NAN = "string[pyarrow_numpy]" if pd.__version__ < "2.3" else pd.StringDtype("pyarrow", np.nan)
 
 
 @stored_as("view")
@@ -174,6 +176,8 @@ class Table:
     def _take_raw(self, rows: np.ndarray) -> pd.DataFrame:
         assert self.data.frame is not None
         frame = self.data.frame.iloc[rows].reset_index(drop=True)
+        for name in frame.select_dtypes("string"):
+            frame[name] = frame[name].astype(STRINGS_WITH_NAN)
         for block in self.blocks:
             for feature, values in zip(block.features, block.values[rows].T, strict=True):
                 name = " & ".join(feature.sources) if self.data.numbered_names else feature.name

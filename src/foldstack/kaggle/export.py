@@ -15,8 +15,9 @@ from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.runtime import KernelConfig
 from foldstack.kaggle.submitting import current_submission
 from foldstack.stacking.fitted import load_stack
+from foldstack.store import migration
 from foldstack.store.records import FUNCTIONS_FILE, PREDICTION_FILES, RECORD_FILE
-from foldstack.training.datasets import dataset_path
+from foldstack.training.datasets import SharedFeatures, dataset_path
 from foldstack.training.saved_models import saved_models
 
 MAX_SLUG_LENGTH = 50
@@ -135,6 +136,9 @@ def _model_files(folder: Folder) -> list[Path]:
         features = dataset_path(folder, saved.record.features_key)
         if not features.exists():
             raise InputError(f"{features} is gone. Delete {saved.path}, and `foldstack run` trains it again.")
+        if any(map(migration.is_format_1, [features, *saved.model_files])):  # its pickles need not load on Kaggle
+            saved.read_models(folder, migration.read_dataset(features), SharedFeatures(folder).generators(()))
+        files |= set(saved.path.glob(migration.FEATURE_FUNCTION_FILE))
         files |= {saved.path / RECORD_FILE, features, *saved.model_files, *saved.path.glob(FUNCTIONS_FILE)}
         files |= {folder.oof / parent / name for parent in saved.record.stack_on for name in PREDICTION_FILES}
         versions |= {f"{name} {version}" for name, version in saved.record.versions.items()}

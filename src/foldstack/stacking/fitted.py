@@ -18,6 +18,7 @@ from foldstack.core.user_code import working_in
 from foldstack.metrics.decision_rules import DecisionRule
 from foldstack.stacking.inputs import Batch, Passthrough, Scale
 from foldstack.stacking.meta_model import Blend
+from foldstack.store.migration import read_stack
 
 Postprocess = Callable[..., pd.DataFrame]
 
@@ -63,7 +64,7 @@ def load_stack(folder: Folder) -> FittedStack:
     if not folder.fitted_stack.exists():
         raise InputError(f"There is no stack in {folder.submissions} to predict with. Make one with `foldstack run`.")
     try:
-        return serialization.loads(folder.fitted_stack.read_bytes(), allow_pickle=True)
+        return serialization.loads(read_stack(folder.fitted_stack), allow_pickle=True)
     except Exception as fault:  # unpickling can raise anything
         raise InputError(
             f"{folder.fitted_stack} does not load ({fault!r}): it is damaged, or from other library versions. "

@@ -21,6 +21,7 @@ from foldstack.io.raw_table import RawTable, row_numbers
 from foldstack.io.schema import Schema
 from foldstack.parallel.jobs import Job
 from foldstack.parallel.scheduler import Batches, JobGroup, Scheduler
+from foldstack.store import migration
 from foldstack.store.predictions import read_one
 from foldstack.store.results import Result, shared_inputs
 from foldstack.training.cv import mean_prediction
@@ -93,7 +94,7 @@ class Predictor:
         if key not in self._datasets:
             path = dataset_path(self.competition.folder, key)
             try:
-                self._datasets[key] = serialization.load(path), path
+                self._datasets[key] = migration.read_dataset(path), path
             except (OSError, serialization.UnreadableError):
                 self._datasets[key] = self._rebuild(saved, path)
         return self._datasets[key][0]
@@ -138,12 +139,12 @@ class Predictor:
             Job(
                 function=predict_saved,
                 data=data,
-                args=(path.read_bytes(), generators),
-                memory=MEMORY_PER_BYTE * (path.stat().st_size + data.stat().st_size),
+                args=(model, generators),
+                memory=MEMORY_PER_BYTE * (len(model) + data.stat().st_size),
                 wants_gpu=bool(scheduler.gpus) and "torch" in saved.record.versions,  # trees are quick on a core
                 folder=self.competition.folder if scheduler.is_local else None,
             )
-            for path in saved.model_files
+            for model in saved.read_models(self.competition.folder, self.dataset(saved), generators)
         ]
 
     def _check_reproduces(self, saved: SavedModel, data: Dataset, again: np.ndarray) -> None:

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from foldstack.core.errors import InputError
 from foldstack.core.fingerprint import Fingerprint, file_path
 from foldstack.core.folder import Folder, script_name
+from foldstack.core.user_code import working_in
+from foldstack.features.dataset import Dataset
 from foldstack.models.base import Model
+from foldstack.store import migration
 from foldstack.store.pickles import read_pickle
 from foldstack.store.records import FUNCTIONS_FILE, UNFITTED_FILE, RunRecord
 from foldstack.store.results import parent_of_change, read_run_record
@@ -29,6 +33,16 @@ class SavedModel:
     @property
     def model_files(self) -> list[Path]:
         return [self.path / name for name in self.record.model_files]
+
+    def read_models(self, folder: Folder, data: Dataset, generators: tuple[Any, ...]) -> list[bytes]:
+        """The content of its model files. Those of an earlier format are converted, which unpickles them."""
+        try:
+            with working_in(folder):
+                return migration.read_fold_models(self.model_files, data, generators)
+        except InputError:
+            raise
+        except Exception as fault:
+            raise self.unusable(fault) from None
 
     @property
     def other_versions(self) -> list[str]:
@@ -138,6 +152,9 @@ def _spec_from_pickles(
     functions = (
         read_pickle(folder, path / FUNCTIONS_FILE, from_anywhere) if (path / FUNCTIONS_FILE).exists() else (None, ())
     )
+    if (path / migration.FEATURE_FUNCTION_FILE).exists():
+        function = migration.read_feature_function(path, record) if from_anywhere else None
+        functions = function and (function, ())
     if functions is None:
         return None
     features, generators = functions
