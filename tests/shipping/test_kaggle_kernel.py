@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -13,8 +14,13 @@ import pytest
 from helpers import Contest, rows, split
 from hypothesis import example, given
 from hypothesis import strategies as st
+from sklearn.neighbors import KNeighborsClassifier
 
+import foldstack
+from foldstack.commands.kaggle import kaggle as kaggle_command
 from foldstack.kaggle.code_file import quoted
+from foldstack.models import Linear
+from foldstack.stacking import Family
 
 EXPORT = ("kaggle", "export", "--competition", "toy-cup", "--owner", "ada", "--out", "kernel")
 
@@ -148,6 +154,26 @@ def test_models_that_could_not_predict_there_are_not_exported(trained):
     for models in trained.folder.glob("oof/*/models"):
         shutil.rmtree(models)
     assert "lacks its models" in refusal(trained, "--inference")
+
+
+def test_only_models_that_hold_pickles_get_a_warning_and_its_advice_works(trained, capsys):
+    def export_output():
+        capsys.readouterr()
+        kaggle_command("export", trained.folder, competition="toy-cup", owner="ada", inference=True)
+        return capsys.readouterr().out
+
+    assert "pickle" not in export_output()
+    foldstack.train(KNeighborsClassifier(50), name="near", folder=trained.folder, jobs=1)
+    foldstack.train(
+        Linear(), name="own", features=lambda rows: rows.assign(z=rows.x1**2), folder=trained.folder, jobs=1
+    )
+    foldstack.stack({"family": Family.WEIGHTED_MEAN, "keep": 1.0, "shrink": 1e6}, folder=trained.folder)
+    output = export_output()
+    assert "wrote them: near, own." in output or "wrote them: own, near." in output
+    with (trained.folder / "competition.toml").open("a") as file:
+        print(re.search(r"exclude = \[.*\]", output)[0], file=file)
+    foldstack.stack({"family": Family.WEIGHTED_MEAN}, folder=trained.folder)
+    assert "pickle" not in export_output()
 
 
 def test_the_inference_kernel_gives_the_local_predictions_without_training(trained, tmp_path):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from foldstack.core import serialization
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, file_digest, read_record, replacing, write_bytes, write_record
+from foldstack.core.files import FORMAT, digest, file_digest, read_record, replacing, write_bytes, write_record
 from foldstack.core.folder import Folder
 from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.runtime import KernelConfig
@@ -18,9 +19,10 @@ from foldstack.stacking.fitted import load_stack
 from foldstack.store import migration
 from foldstack.store.records import FUNCTIONS_FILE, PREDICTION_FILES, RECORD_FILE
 from foldstack.training.datasets import SharedFeatures, dataset_path
-from foldstack.training.saved_models import saved_models
+from foldstack.training.saved_models import SavedModel, saved_models
 
 MAX_SLUG_LENGTH = 50
+FUNCTION_FILES = (FUNCTIONS_FILE, migration.FEATURE_FUNCTION_FILE)
 GPU = "NvidiaTeslaT4"
 # `push` tells by these two that a dataset on Kaggle is ours, so they must never change.
 ARCHIVE_NAME = re.compile(r"models-[0-9a-f]{16}\.bin")
@@ -131,20 +133,57 @@ def _kernel_metadata(kernel: str, out: ExportFolder, config: KernelConfig) -> di
 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
-    files, versions = {folder.fitted_stack, folder.submission_record}, set[str]()
-    for saved in saved_models(folder, load_stack(folder).needs):
+    models = saved_models(folder, load_stack(folder).needs)
+    files = {folder.fitted_stack, folder.submission_record}
+    for saved in models:
         features = dataset_path(folder, saved.record.features_key)
         if not features.exists():
             raise InputError(f"{features} is gone. Delete {saved.path}, and `foldstack run` trains it again.")
-        if any(map(migration.is_format_1, [features, *saved.model_files])):  # its pickles need not load on Kaggle
-            saved.read_models(folder, migration.read_dataset(features), SharedFeatures(folder).generators(()))
-        files |= set(saved.path.glob(migration.FEATURE_FUNCTION_FILE))
-        files |= {saved.path / RECORD_FILE, features, *saved.model_files, *saved.path.glob(FUNCTIONS_FILE)}
+        _upgrade(folder, saved, features)
+        files |= {saved.path / RECORD_FILE, features, *saved.model_files}
+        files |= {saved.path / name for name in FUNCTION_FILES if (saved.path / name).exists()}
         files |= {folder.oof / parent / name for parent in saved.record.stack_on for name in PREDICTION_FILES}
-        versions |= {f"{name} {version}" for name, version in saved.record.versions.items()}
-    say(f"The models need the versions that trained them: {', '.join(sorted(versions))}.")
-    say("Unless those are Kaggle's, first train them under Python 3.12 with requirements-kaggle.txt.")
+    _warn_about_pickles(folder, models)
     return sorted(files)
+
+
+def _upgrade(folder: Folder, saved: SavedModel, features: Path) -> None:
+    """Convert format 1 here, since that needs the Python and the libraries that wrote it."""
+    if any(map(migration.is_format_1, [features, *saved.model_files])):
+        saved.read_models(folder, migration.read_dataset(features), SharedFeatures(folder).generators(()))
+    if read_record(saved.path / RECORD_FILE).get("format") != FORMAT:
+        write_record(saved.path / RECORD_FILE, saved.record.to_dict())
+
+
+def _warn_about_pickles(folder: Folder, models: list[SavedModel]) -> None:
+    """Everything else is stored as data, which loads under Kaggle's library versions."""
+    pickled = [saved for saved in models if _holds_pickle(saved.model_files[0]) or _has_pickled_functions(saved)]
+    names = [saved.name for saved in pickled]
+    if _holds_pickle(folder.fitted_stack):
+        names.append("the stack's meta-model")
+    if not names:
+        return
+    versions = {f"{name} {version}" for saved in pickled or models for name, version in saved.record.versions.items()}
+    say(f"Saved as pickles, which may load only under the versions that wrote them: {', '.join(names)}.")
+    say(f"Those are {', '.join(sorted(versions))}. Unless they are Kaggle's, before you export again:")
+    if pickled:
+        excluded = json.dumps([saved.name for saved in pickled])
+        say(f"- add exclude = {excluded} to competition.toml, and run `foldstack stack`; or")
+    say("- train under Python 3.12 with requirements-kaggle.txt, as docs/kaggle.md shows")
+
+
+def _holds_pickle(path: Path) -> bool:
+    try:
+        serialization.loads(path.read_bytes(), allow_pickle=False)
+    except serialization.UnreadableError:
+        return True
+    return False
+
+
+def _has_pickled_functions(saved: SavedModel) -> bool:
+    """Its own feature functions, unless a script in the kernel defines them again."""
+    has_script = saved.record.script is not None and saved.record.name == saved.name
+    return not has_script and any((saved.path / name).exists() for name in FUNCTION_FILES)
 
 
 def _write_dataset(folder: Folder, out: ExportFolder, files: list[Path], dataset: str, archive: str) -> None:

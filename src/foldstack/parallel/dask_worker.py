@@ -18,8 +18,8 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import digest, file_digest, replacing
 from foldstack.core.folder import PACKAGE
 from foldstack.core.provenance import installed_version
-from foldstack.parallel.jobs import JobResult, WorkerDied
-from foldstack.parallel.local_pool import OutOfMemory, Worker, WorkerCache, is_out_of_memory
+from foldstack.parallel.jobs import OUT_OF_MEMORY, JobResult, OutOfMemory, WorkerDied
+from foldstack.parallel.local_pool import Worker, WorkerCache, is_out_of_memory
 from foldstack.parallel.machine import gpu_devices, gpu_variables, usable_memory
 
 TRANSPORT_LIBRARIES = ("distributed", "cloudpickle")
@@ -139,7 +139,7 @@ def run_job(run_id: str, key: str, payload: bytes, device: str, data: DataFile) 
             worker.connection.poll(POLL_SECONDS)
             result = worker.poll()
             if result is None and is_out_of_memory():
-                result = OutOfMemory()
+                result = OutOfMemory(OUT_OF_MEMORY)
         return result
     finally:
         with run.lock:
