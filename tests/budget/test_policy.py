@@ -1,0 +1,138 @@
+"""The time policy and the planner, under a clock that the test moves."""
+
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foldstack import InputError
+from foldstack.budget import policy
+from foldstack.budget.candidates import Candidate
+from foldstack.budget.costs import cost_model
+from foldstack.budget.planner import Planner, Resources, TimeRequest, allocate
+from foldstack.budget.policy import Budget, StackSize
+from foldstack.models import MLP, LightGBM, Linear, Tree
+from foldstack.models.base import FoldSize
+
+seconds = st.floats(0.01, 100)
+requests = st.builds(
+    lambda value, a, b: TimeRequest(value, min(a, b), max(a, b)), st.floats(0.001, 1), seconds, seconds
+)
+stacks = st.builds(StackSize, st.integers(10, 10**7), st.integers(1, 10**7), st.integers(1, 300), st.integers(0, 200))
+
+
+@dataclass
+class Clock:
+    now: float = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+def planner_for(rows, models=None):
+    size, models = FoldSize(rows, rows // 2, 30, 1), models or [LightGBM(), MLP(), Linear(), Tree()]
+    candidates = [Candidate(type(model).__name__.lower(), model, size, jobs=5) for model in models]
+    return Planner(candidates={candidate.name: candidate for candidate in candidates})
+
+
+def spend(planner, budget, slowness=1.0, gain=0.01):
+    """Trains one model at a time on two cores, each taking `slowness` times its estimate unless it is stopped."""
+    clock, names = Clock(0), []
+    while assignment := planner.choose(Resources(budget - clock(), cores=2)):
+        needed, allowed = assignment.measurement.estimate * slowness, assignment.seconds_per_fit * 5
+        clock.now += min(needed, allowed) / 2
+        names.append(assignment.name)
+        planner.finished(assignment, assignment.name, min(needed, allowed), timed_out=needed > allowed)
+        planner.update_blend((1 - gain) ** len(names), dict.fromkeys(names, 1 / len(names)))
+    return names, clock()
+
+
+@given(st.floats(0.1, 10**5), stacks, st.floats(0, 3))
+def test_every_deadline_keeps_the_promise_however_late_it_is(total, stack, share_gone):
+    clock = Clock()
+    budget = Budget(total, clock(), clock)
+    promised = clock() + 1.05 * total + 2
+    clock.now += share_gone * total
+    training = budget.training_deadline(stack)
+    assert training + policy.model_grace(training - budget.started) < promised
+    assert budget.search_deadline(stack) <= budget.stack_deadline(stack) < budget.report_deadline(stack) < promised
+    assert 0 <= budget.standalone_seconds() <= max(0, budget.end - clock())
+
+
+def test_a_late_model_does_not_take_the_stacks_time():
+    clock, stack = Clock(), StackSize(10_000, 5000, 1, 10)
+    budget = Budget(100, clock(), clock)
+    on_time = budget.stack_deadline(stack)
+    clock.now = budget.end + 1
+    assert budget.stack_deadline(stack) >= clock() + stack.seconds() > on_time
+
+
+def test_the_booster_meta_model_is_tried_only_with_time_to_spare():
+    clock, stack = Clock(), StackSize(50_000, 5000, 1, 10)
+    budget = Budget(100, clock(), clock)
+    assert budget.affords_meta_booster(stack, 50_000)
+    clock.now = budget.training_deadline(stack)
+    assert not budget.affords_meta_booster(stack, 50_000)
+
+
+@pytest.mark.parametrize("total", [0, -1, float("inf"), float("nan")])
+def test_a_budget_is_a_positive_number(total):
+    with pytest.raises(InputError, match="--budget"):
+        Budget(total, 0)
+
+
+def test_the_refit_is_left_its_time_and_does_not_share_it_with_predictions():
+    assert policy.time_share(fits_left=2, fits=2, lanes=2, refits_later=1, predict_share=0.2) < 1 / 2.4
+    assert policy.time_share(fits_left=1, fits=1, lanes=2, refits_later=0, predict_share=0.2) > 0.8
+
+
+def test_a_large_test_set_is_left_time_to_be_predicted():
+    small, large = (cost_model(LightGBM()).predict_share(FoldSize(1000, rows, 10, 1)) for rows in (500, 3000))
+    assert small < 0.3 and large > 1
+
+
+@given(st.dictionaries(st.text(max_size=3), requests, max_size=8), seconds)
+def test_shares_fit_the_budget_and_each_request(asked, budget):
+    shares = allocate(asked, budget)
+    assert sum(shares.values()) <= budget * 1.0001
+    assert all(asked[name].least * 0.99 <= share <= asked[name].most for name, share in shares.items())
+    assert shares or all(request.least > budget for request in asked.values())
+
+
+def test_time_that_one_model_cannot_use_goes_to_the_others():
+    shares = allocate({"cheap": TimeRequest(1, 0, 1), "costly": TimeRequest(1, 0, 100)}, 10)
+    assert shares == pytest.approx({"cheap": 1, "costly": 9}, rel=1e-3)
+
+
+@given(st.integers(500, 2_000_000), st.floats(5, 600), st.floats(0.3, 4))
+def test_the_planner_ends_in_time_with_a_model_and_no_name_twice(rows, budget, slowness):
+    names, spent = spend(planner_for(rows), budget, slowness)
+    assert names and spent <= budget and len(set(names)) == len(names)
+
+
+def test_with_time_every_script_is_trained_as_written_and_the_strongest_first():
+    names, _ = spend(planner_for(5000), 600)
+    assert names[0] == "lightgbm" and {"lightgbm", "mlp", "linear", "tree"} <= set(names)
+
+
+def test_without_time_a_strong_model_takes_some_of_the_rows():
+    first, *_ = spend(planner_for(3_000_000, (LightGBM(), Tree())), 30)[0]
+    assert first.startswith("lightgbm") and "-rows" in first
+
+
+def test_few_rows_get_few_variants():
+    few, many = (spend(planner_for(rows, [LightGBM()]), 10**5)[0] for rows in (1000, 50_000))
+    assert len(few) == 3 < len(many)
+
+
+def test_it_stops_early_once_more_models_add_nothing():
+    gaining, flat = (spend(planner_for(50_000), 10**6, gain=gain)[0] for gain in (0.01, 0))
+    assert len(flat) < 20 < len(gaining)
+
+
+def test_a_slow_machine_corrects_the_estimates():
+    planner = planner_for(50_000, [LightGBM()])
+    assignment = planner.choose(Resources(10**4, cores=2))
+    planner.finished(assignment, assignment.name, 3 * assignment.measurement.estimate, timed_out=False)
+    assert planner.costs.correction(planner.candidates["lightgbm"]) == pytest.approx(3, rel=0.05)
