@@ -36,6 +36,7 @@ def fingerprint_of_running(folder, code):
         ("from foldstack import read_input\nread_input(f'{2000 + 24}/' + 'shops.csv')", {SHOPS_2024}),
         ("np.load(ROOT / 'input' / ('v' + '.npy'))", {NPY}),
         ("pd.read_parquet(str(ROOT / 'input' / 'big') + '.parquet')", {PARQUET}),
+        ("from pandas import read_parquet\nread_parquet(path=ROOT / 'input/big.parquet')", {PARQUET}),
         ("pd.read_csv(ROOT / 'other/notes.csv', engine='pyarrow')", {NOTES}),
         ("[pd.read_csv(path) for path in ROOT.glob('input/*/*.csv')]", {SHOPS_2023, SHOPS_2024}),
         ("name = 'shops.csv'  # named, but never read", set()),
@@ -69,8 +70,9 @@ def test_a_file_that_was_looked_for_counts_once_it_appears(tmp_path, code):
     assert saved.first_change(folder, Fingerprint())
 
 
-def test_the_codes_own_output_is_not_an_input(tmp_path):
-    saved = fingerprint_of_running(Folder(tmp_path), "(ROOT / 'log').write_text('a')\n(ROOT / 'log').read_text()")
+@pytest.mark.parametrize("writing", ["(ROOT / 'log').write_text('a')", "os.system(f'sleep 0.1; echo a > {ROOT}/log')"])
+def test_the_codes_own_output_is_not_an_input(tmp_path, writing):
+    saved = fingerprint_of_running(Folder(tmp_path), f"import os\n{writing}\n(ROOT / 'log').read_text()")
     assert list(saved.files) == ["src/features.py"]
 
 

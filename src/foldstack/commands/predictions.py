@@ -19,7 +19,11 @@ from foldstack.store.results import Result, install, record_loaded
 
 
 def load_predictions(folder: str | Path | Folder | None = None) -> Predictions:
-    """Everything that the stack would read, in the row order of the competition's train and test."""
+    """Everything that the stack would read, in the row order of the competition's train and test.
+
+    Args:
+        folder: The competition's folder. By default the one above the script, or the working directory.
+    """
     competition = load_competition(folder)
     folds = ensure_folds(competition)
     with not_recording():
@@ -30,7 +34,14 @@ def load_predictions(folder: str | Path | Folder | None = None) -> Predictions:
 
 @not_recording()
 def save_predictions(name: str, oof: Any, test: Any, folder: str | Path | Folder | None = None) -> Path:
-    """Write oof/NAME. Tables with the id column are joined on it; anything else is in the order of train and test."""
+    """Save external predictions for the stack, and return their folder.
+
+    Args:
+        name: That of their folder in oof/.
+        oof: Out-of-fold predictions: a table with the id column, or else anything in the order of train.
+        test: Test predictions, likewise.
+        folder: The competition's folder. By default the one above the script, or the working directory.
+    """
     competition = load_competition(folder)
     home, folds = competition.folder, ensure_folds(competition)
     if not re.fullmatch(r"\w[\w .+-]*", name) or (home.oof / name).is_file():

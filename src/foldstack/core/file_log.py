@@ -9,19 +9,28 @@ import site
 import sys
 import sysconfig
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, wraps
 from glob import escape
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from foldstack.core.fingerprint import GLOB, LISTING, MAX_FILES_HASHED, Files, code_digest, file_name, present_digest
 from foldstack.core.folder import PACKAGE, Folder
 
-# These open files in native code, out of the hook's sight. Code that imports one depends on all of input/.
-NATIVE_READERS = {"pyarrow", "polars", "duckdb", "h5py", "tables", "cv2"}
+# These open files in native code, out of the hook's sight, so they are wrapped in order to report their argument.
+NATIVE_READERS = {
+    "pandas": ("read_parquet", "read_feather", "read_orc", "read_hdf"),
+    "pyarrow.parquet": ("read_table",),
+    "polars": ("read_csv", "read_parquet", "scan_csv", "scan_parquet"),
+}
+# These have too many ways to do so. Code that imports one depends on all of input/, and on any file that it names.
+NATIVE_LIBRARIES = {"pyarrow", "polars", "duckdb", "h5py", "tables", "cv2"}
 SYSTEM_DIRECTORIES = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/run", "/System", "/Library")
 
 
@@ -32,6 +41,7 @@ class FileLog:
         self.folder = folder
         self.files: Files = {}
         self.sources: dict[str, bytes] = {}  # of the code among them
+        self._started = time.time_ns()
         self._written: set[str] = set()
         self._reads_per_directory: Counter[Path] = Counter()
 
@@ -54,7 +64,7 @@ class FileLog:
 
     def opened(self, path: Path, is_writing: bool) -> None:
         name = file_name(self.folder, path)
-        if is_writing:  # the code's own output, such as a log or a cache, is not one of its inputs
+        if is_writing or self._was_just_written(path):  # its own output, such as a checkpoint, is not an input
             self._written.add(name)
             self.files.pop(name, None)
         elif name not in self.files:
@@ -62,10 +72,19 @@ class FileLog:
             is_one_of_many = self._reads_per_directory[path.parent] > MAX_FILES_HASHED
             self.add(f"{GLOB}{escape(file_name(self.folder, path.parent))}/*" if is_one_of_many else name)
 
+    def _was_just_written(self, path: Path) -> bool:
+        """Native code writes unseen. A change in input/ is the competitor's, whenever it comes."""
+        with suppress(OSError):
+            return path.stat().st_ctime_ns > self._started and not path.is_relative_to(self.folder.input)
+        return False
+
     def _add_native_reads(self, nodes: list[ast.AST]) -> None:
         modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-        if NATIVE_READERS.isdisjoint(module.partition(".")[0] for module in modules):
+        for module in NATIVE_READERS.keys() & modules:
+            with suppress(ImportError), _unobserved():
+                _wrap_readers(import_module(module))
+        if NATIVE_LIBRARIES.isdisjoint(module.partition(".")[0] for module in modules):
             return
         self.add(f"{GLOB}input/**")
         for node in nodes:
@@ -88,6 +107,8 @@ def active_log() -> FileLog | None:
 def start_recording(log: FileLog | None) -> None:
     """For the rest of the process."""
     _install_hook()
+    for name in NATIVE_READERS.keys() & sys.modules.keys():
+        _wrap_readers(sys.modules[name])
     _active.append(log)
 
 
@@ -132,6 +153,27 @@ def record_files(files: Files) -> None:
 def _install_hook() -> None:
     _library_directories()  # which imports, and so must not happen inside the hook
     sys.addaudithook(_audit)
+
+
+def _wrap_readers(module: ModuleType) -> None:
+    for name in NATIVE_READERS[module.__name__]:
+        reader = getattr(module, name, None)
+        if reader and not hasattr(reader, "reports_its_file"):
+            setattr(module, name, _reporting(reader))
+
+
+def _reporting(reader: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(reader)
+    def read(*args: Any, **kwargs: Any) -> Any:
+        source = next(iter((*args, *kwargs.values())), None)
+        for path in source if isinstance(source, list | tuple) else [source]:
+            if isinstance(path, str | os.PathLike):
+                for file in sorted(Path(path).rglob("*")) if Path(path).is_dir() else [path]:
+                    sys.audit("open", file, "rb", os.O_RDONLY)
+        return reader(*args, **kwargs)
+
+    vars(read)["reports_its_file"] = True
+    return read
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
