@@ -176,6 +176,12 @@ def test_only_models_that_hold_pickles_get_a_warning_and_its_advice_works(traine
     assert "pickle" not in export_output()
 
 
+def test_a_postprocess_function_that_is_in_no_script_is_not_exported(trained):
+    foldstack.stack({"family": Family.WEIGHTED_MEAN}, postprocess=lambda table: table, folder=trained.folder)
+    with pytest.raises(foldstack.InputError, match="src/90_stack.py"):
+        kaggle_command("export", trained.folder, competition="toy-cup", owner="ada", inference=True)
+
+
 def test_the_inference_kernel_gives_the_local_predictions_without_training(trained, tmp_path):
     kernel = export(trained, "--inference")
     root = tmp_path / "kaggle"

@@ -15,12 +15,12 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.file_log import not_recording
 from foldstack.core.files import read_record_or_empty, write_bytes
-from foldstack.core.fingerprint import Fingerprint, is_code
 from foldstack.core.folder import Folder
 from foldstack.core.user_code import find_folder, user_modules_hidden
 from foldstack.features.dataset import Dataset
 from foldstack.parallel.options import ComputeOptions
 from foldstack.stacking.fitted import FittedStack, Postprocess, final_table, load_stack
+from foldstack.store.submissions import is_stack_script_unchanged
 from foldstack.training.fit import predict_saved
 from foldstack.training.prediction import NewRows, Predictor
 from foldstack.training.saved_models import SavedModel, saved_models
@@ -81,9 +81,7 @@ def _postprocess(folder: Folder, stack: FittedStack) -> Postprocess | None:
     """From the stack's script if that is unchanged, since a pickled function needs the same version of Python."""
     if stack.postprocess is None:
         return None
-    files = (read_record_or_empty(folder.submission_record).get("inputs") or {}).get("files", {})
-    code = Fingerprint(files={name: content for name, content in files.items() if is_code(name)})
-    if code.files and not code.first_change(folder, Fingerprint()):
+    if is_stack_script_unchanged(folder):
         function: Postprocess = script_arguments(folder)["postprocess"]
         return function
     return stack.load_postprocess()

@@ -18,6 +18,7 @@ from foldstack.kaggle.submitting import current_submission
 from foldstack.stacking.fitted import load_stack
 from foldstack.store import migration
 from foldstack.store.records import FUNCTIONS_FILE, PREDICTION_FILES, RECORD_FILE
+from foldstack.store.submissions import is_stack_script_unchanged
 from foldstack.training.datasets import SharedFeatures, dataset_path
 from foldstack.training.saved_models import SavedModel, saved_models
 
@@ -133,7 +134,15 @@ def _kernel_metadata(kernel: str, out: ExportFolder, config: KernelConfig) -> di
 
 def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
-    models = saved_models(folder, load_stack(folder).needs)
+    stack = load_stack(folder)
+    models = saved_models(folder, stack.needs)
+    if stack.postprocess and not is_stack_script_unchanged(
+        folder
+    ):  # a pickled function can crash another version of Python
+        raise InputError(
+            "The kernel takes the stack's postprocess function from its script, and this stack was not made by "
+            "the script as it is now. Pass the function to stack() in src/90_stack.py, and run `foldstack stack`."
+        )
     files = {folder.fitted_stack, folder.submission_record}
     for saved in models:
         features = dataset_path(folder, saved.record.features_key)

@@ -39,7 +39,7 @@ def run_kernel(root: Path, config: KernelConfig) -> None:
             status = _run_command(folder, "run", *config.options)
         # One crashed model fails the run but not the stack, and Kaggle scores nothing from a failed kernel.
         if not folder.submission.exists():
-            raise SystemExit(status or 1)
+            raise SystemExit(f"error: foldstack ended with status {status}, and wrote no submission.")
         working = kaggle / "working"
         working.mkdir(exist_ok=True)
         for path in (folder.submission, folder.submission_record, folder.report):
