@@ -92,6 +92,42 @@ def test_broken_files_are_refused_by_name_and_place(tmp_path, content, message):
         read(tmp_path, content)
 
 
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize(("opens", "closes"), [(0, 5), (20, 220), (100, 299)])
+def test_bare_quotes_swallow_no_rows(tmp_path, separator, opens, closes):
+    notes = ["plain"] * 300
+    notes[opens], notes[closes] = '"it starts', 'a screen of 24"'
+    lines = [["id", "note", "y"], *([str(row), note, "1"] for row, note in enumerate(notes))]
+    assert read(tmp_path, "\n".join(map(separator.join, lines))).note.tolist() == notes
+
+
+@pytest.mark.parametrize("notes", [['"never closed', "b", "c"], ["a", '"one', '"two" words'], ['"a', 'b"', "c"]])
+def test_a_tsv_need_not_close_its_quotes(tmp_path, notes):
+    content = "id\tnote\ty\n" + "".join(f"{row}\t{note}\t1\n" for row, note in enumerate(notes))
+    assert read(tmp_path, content).note.tolist() == notes
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "café thé élève déjà"),
+        ("cp1252", "não sim ação"),
+        ("cp1251", "кошка собака"),
+        ("shift_jis", "ねこ いぬ"),
+        ("shift_jis", "東京 大阪 京都"),
+        ("gbk", "北京 上海 广州"),
+        ("big5", "台北 高雄 台中"),
+        ("cp949", "서울 부산"),
+        ("cp949", "남 여"),
+        ("utf-8", "кошка ねこ ☃☃☃ §§¶"),
+    ],
+)
+def test_code_pages_are_detected(tmp_path, encoding, words):
+    cells = words.split() * 50
+    content = "id,x,word\n" + "".join(f"{row},{row / 7},{word}\n" for row, word in enumerate(cells))
+    assert read(tmp_path, content.encode(encoding)).word.tolist() == cells
+
+
 def test_too_many_columns(tmp_path, monkeypatch):
     monkeypatch.setattr(raw_table, "MAX_COLUMNS", 2)
     with pytest.raises(InputError, match="3 columns; the limit is 2"):

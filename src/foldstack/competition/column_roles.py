@@ -8,11 +8,11 @@ from foldstack.competition.id_matching import ID_WORDS, RowIds, find_ids
 from foldstack.competition.ids import is_unique
 from foldstack.competition.sample import find_prediction_columns, find_target_columns
 from foldstack.competition.settings import Settings
+from foldstack.competition.withheld import blank_columns, placeholder_columns
 from foldstack.core.errors import InputError, listed
-from foldstack.io.raw_table import NA_WORDS, NUMERAL, RawTable, to_mask
+from foldstack.io.raw_table import NUMERAL, RawTable, to_mask
 from foldstack.io.text import as_text, normalize_name, words_of
 
-MIN_TEST_ROWS = 20  # in a shorter test file, a column may be blank by chance
 ROW_COUNTER_WORDS = {*ID_WORDS, "no", "number"}
 ROW_COUNTER_PROBE_ROWS = 10_000
 MIN_NAME_SIMILARITY = 0.7  # of a column that test seems to have misspelled
@@ -25,10 +25,11 @@ class ColumnRoles:
     targets: list[str]
     features: list[str]
     train_only: list[str]  # those that no setting names
+    placeholders: dict[str, str]  # the columns that test fills with one, and its value
 
 
 def assign_roles(train: RawTable, test: RawTable, sample: RawTable | None, settings: Settings) -> ColumnRoles:
-    blank = _blank_in_test(train, test, sample)
+    blank = blank_columns(train, test, sample)
     test = test.without(blank)
     targets = [train.require(name, "target") for name in settings.target]
     ids = find_ids(train, test, sample, settings.id, targets)
@@ -44,23 +45,26 @@ def assign_roles(train: RawTable, test: RawTable, sample: RawTable | None, setti
     train_only = [name for name in train_only if name not in targets]
     _check_no_feature_is_lost(train, test, [name for name in train_only if name not in blank], ids.input_columns)
     features = _feature_columns(train, test, targets, ids.input_columns)
-    return ColumnRoles(ids, prediction_columns, targets, features, train_only)
-
-
-def _blank_in_test(train: RawTable, test: RawTable, sample: RawTable | None) -> list[str]:
-    """Columns that test withholds by leaving them wholly blank, as it often does the target."""
-
-    def is_withheld(name: str) -> bool:
-        if sample is not None and sample.find(name):
-            return True
-        return len(test) >= MIN_TEST_ROWS and train.text(name).str.lower().isin(NA_WORDS).mean() < 0.5
-
-    return [name for name in test.columns if name in train.frame.columns and test.is_blank(name) and is_withheld(name)]
+    exempt = {*train.types, *ids.spec.columns, *(train.find(name) for name in (settings.group, settings.time) if name)}
+    placeholders = placeholder_columns(train, test, [name for name in features if name not in exempt])
+    if len(placeholders) == len(features):
+        raise InputError(
+            f"{test.name} holds only placeholders in {listed(placeholders)}, so no feature is left. Download it again, "
+            "or name the columns that are real in types, in competition.toml."
+        )
+    features = [name for name in features if name not in placeholders]
+    return ColumnRoles(ids, prediction_columns, targets, features, train_only, placeholders)
 
 
 def _feature_columns(train: RawTable, test: RawTable, targets: list[str], ids: tuple[str, ...]) -> list[str]:
     shared = [name for name in train.columns if name in test.frame.columns and name not in targets]
     features = [name for name in shared if not _is_row_counter(train, name, is_id=name in ids)]
+    has_only_labels = set(train.columns) <= {*ids, *targets} and not set(test.columns) <= {*ids, *targets}
+    if has_only_labels and not any(map(train.holds_dates, features)):
+        raise InputError(
+            f"{train.name} has only the id and the target, and {test.name} has features. In competition.toml, "
+            f'name the file with the training features as train, and set labels = "{train.name}".'
+        )
     if not features:
         lacking = [name for name in train.columns if name not in {*shared, *targets, *ids}]
         detail = f": it lacks {listed(lacking)}" if lacking else ""
@@ -103,7 +107,7 @@ def _check_no_feature_is_lost(train: RawTable, test: RawTable, lacking: list[str
         if pattern != name and pattern in by_pattern:
             raise InputError(
                 f"{problem}, though it has {by_pattern[pattern]!r}. Download it again; or, if only train should have "
-                f"{name!r}, add it to {test.name} as a blank column."
+                f"{name!r}, delete it from {train.name}."
             )
 
 

@@ -45,7 +45,8 @@ class Competition:
         extra_group: The same column as `group` for the extra rows, if their file has it.
         extra_time: The same for `time`.
         sample: The shape of a submission.
-        notes: Sentences on what was left out, which `describe` prints.
+        code_page: That of the input files that are not Unicode, if any.
+        notes: Sentences on what was joined or left out, which `describe` prints.
         key: A digest of the content. Saved results are current only while it stays the same.
         inputs: The settings and the files that it was read from.
     """
@@ -70,6 +71,7 @@ class Competition:
     extra_group: pd.Series | None
     extra_time: pd.Series | None
     sample: SampleSubmission
+    code_page: str | None
     notes: tuple[str, ...]
     key: str
     inputs: Fingerprint = Fingerprint()

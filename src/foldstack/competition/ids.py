@@ -40,10 +40,10 @@ class IdSpec:
         return self.separator.join(self.columns) or "row number"
 
 
-def checked_ids(id_spec: IdSpec, table: RawTable) -> pd.Series:
-    """The table's ids. A blank or repeated one is refused."""
+def checked_ids(id_spec: IdSpec, table: RawTable, other_fix: str = "name the right column with --id") -> pd.Series:
+    """The table's ids. A blank or repeated one is refused, with `other_fix` as part of the advice."""
     ids = id_spec.ids(table)
-    fix = "Every row needs an id of its own: correct the row, or name another column with --id."
+    fix = f"Every row needs an id of its own: correct or delete the row, or {other_fix}."
     is_blank = to_mask(ids == "")
     if is_blank.any():
         raise InputError(f"{table.place(int(is_blank.argmax()), id_spec.describe())}: the id is blank. {fix}")
@@ -51,7 +51,9 @@ def checked_ids(id_spec: IdSpec, table: RawTable) -> pd.Series:
         row = int(to_mask(ids.duplicated()).argmax())
         first_row = int(to_mask(ids == ids.iloc[row]).argmax())
         place = table.place(row, id_spec.describe())
-        raise InputError(f"{place}: the id {ids.iloc[row]!r} is repeated from data row {first_row + 1}. {fix}")
+        raise InputError(
+            f"{place}: the id {ids.iloc[row]!r} is repeated from data row {table.frame.index[first_row] + 1}. {fix}"
+        )
     return ids
 
 

@@ -1,13 +1,16 @@
 """From the input files and the settings to a Competition. Every check on the input happens here, before training."""
 
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.column_roles import assign_roles
+from foldstack.competition.column_roles import ColumnRoles, assign_roles
 from foldstack.competition.competition import Competition, values_digest
-from foldstack.competition.sample import submission_shape
+from foldstack.competition.input_tables import InputTables, read_input_tables
+from foldstack.competition.sample import SampleSubmission, submission_shape
 from foldstack.competition.settings import Settings
 from foldstack.competition.targets import (
     check_not_constant,
@@ -15,37 +18,53 @@ from foldstack.competition.targets import (
     infer_metric_name,
     infer_target,
     is_labelled,
+    with_positive_class,
 )
 from foldstack.competition.training_rows import read_extra_rows, sample_weights
-from foldstack.core.errors import listed
+from foldstack.core.errors import InputError, listed
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
-from foldstack.io.discovery import find_inputs, find_source
+from foldstack.io.column_types import ColumnTypeError
+from foldstack.io.discovery import find_source
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import infer_and_convert
 from foldstack.metrics.builtin import built_in, find_metric
 
 
 def infer_competition(folder: Folder, settings: Settings) -> Competition:
-    inputs = find_inputs(folder, settings.train, settings.test, settings.sample)
-    metric = find_metric(settings.metric, folder) if settings.metric else None
-    train = RawTable.read(inputs.train)
-    test = RawTable.read(inputs.test).match_columns(train.columns)
-    sample = RawTable.read(inputs.sample) if inputs.sample else None
-    roles = assign_roles(train, test, sample, settings)
-    ids = roles.ids
+    try:
+        return _infer(folder, settings)
+    except ColumnTypeError as error:
+        entries = " or ".join(
+            f'{{ {json.dumps(error.column, ensure_ascii=False)} = "{each}" }}' for each in error.choices
+        )
+        raise InputError(f"{error} Or set its type in competition.toml: types = {entries}.") from None
 
-    metric = metric or built_in(infer_metric_name(train, roles.targets, sample, roles.prediction_columns))
-    target = infer_target(train, roles.targets, metric, roles.prediction_columns)
-    y = encode_target(train, target, metric)
+
+def _infer(folder: Folder, settings: Settings) -> Competition:
+    metric = find_metric(settings.metric, folder) if settings.metric else None
+    tables = read_input_tables(folder, settings)
+    train, test, sample = tables.train, tables.test, tables.sample
+    roles = assign_roles(train, test, sample, settings)
+    ids, columns = roles.ids, roles.prediction_columns
+
+    labels = tables.labels  # errors about a target should name the file that holds it
+    if labels is None or not set(roles.targets) <= set(labels.columns):
+        labels = train
+    metric = metric or built_in(infer_metric_name(labels, roles.targets, sample, columns))
+    target = infer_target(labels, roles.targets, metric)
+    target = with_positive_class(target, labels, sample, columns, settings.positive)
+    y = encode_target(labels, target, metric)
     labelled = is_labelled(y)
+    check_not_constant(labels, target, y[labelled])
+    shape = submission_shape(sample, columns, ids, target, metric, y, tables.code_page)
     y = y[labelled]
-    check_not_constant(train, target, y)
-    shape = submission_shape(sample, roles.prediction_columns, ids, target, metric)
 
     files = [(train.name, train.frame), (test.name, test.frame)]
-    schema, (features, test_features) = infer_and_convert(files, roles.features)
-    extra = read_extra_rows(find_source(folder, settings.extra), schema, target, metric) if settings.extra else None
+    schema, (features, test_features) = infer_and_convert(files, roles.features, train.types)
+    extra = None
+    if settings.extra:
+        extra = read_extra_rows(find_source(folder, settings.extra), schema, target, metric, tables.code_page)
     extra_features, extra_y = (extra.features, extra.y) if extra else (None, None)
     weights = sample_weights(folder, settings.weight, train, features, labelled) if settings.weight else None
     group = _fold_column(train, features, labelled, settings.group, "group")
@@ -83,7 +102,8 @@ def infer_competition(folder: Folder, settings: Settings) -> Competition:
         extra_group=extra.column_like(group) if extra else None,
         extra_time=extra.column_like(time) if extra else None,
         sample=shape,
-        notes=_notes(roles.train_only, n_unlabelled=len(train) - len(y), n_not_asked=len(test) - len(shape.rows)),
+        code_page=tables.code_page,
+        notes=tuple(_notes(tables, roles, shape, y, settings)),
         key=key,
     )
 
@@ -102,12 +122,26 @@ def _select_rows(table: Any, mask: np.ndarray) -> Any:
     return table if mask.all() else table[mask].reset_index(drop=True)
 
 
-def _notes(train_only: list[str], n_unlabelled: int, n_not_asked: int) -> tuple[str, ...]:
-    notes = []
-    if train_only:
-        notes.append(f"Only in train, so never a feature: {listed(train_only)}.")
-    if n_unlabelled:
-        notes.append(f"Left out {n_unlabelled:,} train rows without a target.")
-    if n_not_asked:
-        notes.append(f"The sample does not ask for {n_not_asked:,} of the test rows.")
-    return tuple(notes)
+def _notes(
+    tables: InputTables, roles: ColumnRoles, shape: SampleSubmission, y: np.ndarray, settings: Settings
+) -> Iterator[str]:
+    if tables.code_page and not settings.encoding:
+        yield f"Text is read as {tables.code_page}; encoding in competition.toml changes it."
+    if tables.labels is not None:
+        yield f"The labels are from {tables.labels.name}."
+    if roles.train_only:
+        yield f"Only in train, so never a feature: {listed(roles.train_only)}."
+    if roles.placeholders:
+        values = listed(dict.fromkeys(roles.placeholders.values()))
+        yield (
+            f"Test holds only a placeholder ({values}), so never a feature: {listed(roles.placeholders)}; "
+            "types in competition.toml keeps a column."
+        )
+    if n_unlabelled := len(tables.train) - len(y):
+        yield f"Left out {n_unlabelled:,} train rows without a target."
+    if n_not_asked := len(tables.test) - len(shape.rows):
+        yield f"The sample does not ask for {n_not_asked:,} of the test rows."
+    if shape.train_rows is not None:
+        yield f"The sample also lists {len(shape.train_rows):,} train rows, which get their known targets."
+    if not shape.has_header:
+        yield "The sample has no header, so the submission has none."

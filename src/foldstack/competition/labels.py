@@ -84,8 +84,12 @@ def _too_many_classes_error(table: RawTable, column: str, count: int) -> InputEr
     )
 
 
+def label_sort_key(label: str) -> tuple[float, str, str]:
+    return to_number(label) or 0, label.casefold(), label
+
+
 def sort_classes(labels: Iterable[str]) -> tuple[str, ...]:
-    ordered = sorted(labels, key=lambda label: (to_number(label) or 0, label.casefold(), label))
+    ordered = sorted(labels, key=label_sort_key)
     if len(ordered) == 2:
         first, second = ordered
         if _is_negative(second, first) and not _is_negative(first, second):

@@ -3,19 +3,20 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from foldstack.competition.id_matching import RowIds
-from foldstack.competition.labels import MAX_CLASSES, find_classes, normalize_label
+from foldstack.competition.labels import MAX_CLASSES, find_classes, label_sort_key, normalize_label
 from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.serialization import stored_as
 from foldstack.io.raw_table import RawTable
 from foldstack.io.text import normalize_name, words_of
 from foldstack.metrics.base import Metric, Submits
+from foldstack.metrics.decision_rules import class_indices
 from foldstack.metrics.target import Target, Task
 
 USUAL_TARGET_NAMES = {"target", "label", "y", "class"}
@@ -35,6 +36,9 @@ class SampleSubmission:
         sources: For each of those, the index of its target, class or rank; -1 for a class that train lacks.
         per_class: Whether there is a column for each class.
         spellings: The classes as the submission writes them.
+        has_header: Whether the file starts with its header.
+        encoding: That of the file.
+        train_rows: The rows of train that the sample also lists, filled in, and indexed by their place in it.
     """
 
     header: tuple[str, ...]
@@ -44,6 +48,9 @@ class SampleSubmission:
     sources: tuple[int, ...]
     per_class: bool
     spellings: tuple[str, ...]
+    has_header: bool = True
+    encoding: str = "utf_8"
+    train_rows: pd.DataFrame | None = None
 
 
 def find_prediction_columns(sample: RawTable, test: RawTable, ids: RowIds) -> list[str]:
@@ -62,10 +69,18 @@ def find_target_columns(
     fix = "Name the target with --target, or as target in competition.toml."
     if train_only:
         fix = f"Only {train.name} has {listed(train_only)}. {fix}"
+    else:
+        fix = (
+            f"Every column of {train.name} is also in test. If the targets are in a file of their own, name it as "
+            "labels in competition.toml; if one of these is the target, name it with --target."
+        )
     if sample is None:
         if len(train_only) == 1:
             return train_only
         raise InputError(f"There is no sample submission in input/ to tell what to predict. {fix}")
+
+    if not sample.has_header:
+        return _targets_without_header(sample, columns, train_only, fix)
 
     in_train = [name for name in map(train.find, columns) if name]
     if len(in_train) == len(columns):
@@ -81,6 +96,15 @@ def find_target_columns(
     if in_train:  # copying it would be a guess: it may be a second target, or a note that the competition refuses
         fix = "Give it train's spelling, or delete it if the competition does not ask for it."
     raise InputError(f"{problem}{suggestion(unknown, train_only)} {fix}")
+
+
+def _targets_without_header(sample: RawTable, columns: list[str], train_only: list[str], fix: str) -> list[str]:
+    if len(train_only) in (1, len(columns)):
+        return train_only
+    usual = [name for name in train_only if normalize_name(name) in USUAL_TARGET_NAMES]
+    if len(usual) != 1:
+        raise InputError(f"{sample.name} has no header to tell what to predict. {fix}")
+    return usual
 
 
 def _target_of_classes(columns: list[str], train: RawTable, candidates: list[str]) -> str | None:
@@ -120,14 +144,25 @@ def _letters_and_digits(label: str) -> str:
 
 
 def submission_shape(
-    sample: RawTable | None, columns: list[str], ids: RowIds, target: Target, metric: Metric
+    sample: RawTable | None,
+    columns: list[str],
+    ids: RowIds,
+    target: Target,
+    metric: Metric,
+    y: np.ndarray,
+    code_page: str | None,
 ) -> SampleSubmission:
-    """`columns` are the sample's columns to fill. Without a sample, they are the targets or the classes."""
+    """`columns` are the sample's columns to fill. Without a sample, they are the targets or the classes.
+
+    `y` has every row of train, and `code_page` is that of the input files, if they are not Unicode.
+    """
     needs_classes = target.task == Task.MULTICLASS and metric.submits == Submits.SCORES
     needed = target.classes if needs_classes else target.names
     if sample is None:
         columns = list(needed)
         sample = RawTable("", ids.test.to_frame(ids.column).assign(**dict.fromkeys(columns, "")))
+    elif not sample.has_header:
+        sample, columns = _with_names(sample, columns, ids, target)
 
     has_spread_target = len(target.names) == 1 and len(columns) > 1
     per_class = has_spread_target and metric.submits != Submits.TOP_K
@@ -140,20 +175,57 @@ def submission_shape(
         sources = _match_targets(sample, columns, target.names)
     if sources is None:
         count = f"the {len(needed)} classes " if needs_classes else ""
+        hint = " One column takes a metric of labels, such as accuracy." if needs_classes and len(columns) == 1 else ""
         raise InputError(
             f"{sample.name} has the columns {listed(columns)} to fill, but {metric.name} needs a column for each of "
             f"{count}{listed(needed)}. Check --metric and --target against the competition's page, and the "
-            "labels in the training file."
+            f"labels in the training file.{hint}"
         )
-    return SampleSubmission(
+    given = pd.DataFrame({name: sample.verbatim(name) for name in sample.columns if name not in columns})
+    is_test = ids.sample_rows >= 0
+    shape = SampleSubmission(
         header=tuple(sample.columns),
-        given=pd.DataFrame({name: sample.verbatim(name) for name in sample.columns if name not in columns}),
-        rows=ids.sample_rows,
+        given=given[is_test].reset_index(drop=True),
+        rows=ids.sample_rows[is_test],
         columns=tuple(columns),
         sources=sources,
         per_class=per_class,
-        spellings=_spelled_for_lists(target.classes, sample, columns[0]) if metric.top_k else target.classes,
+        spellings=_class_spellings(target.classes, example_values(sample, columns[0]), metric),
+        has_header=sample.has_header,
+        # A sample in plain ASCII shows no encoding, so the labels go back as they came.
+        encoding=(code_page if sample.encoding == "ascii" else sample.code_page) or "utf_8",
     )
+    if is_test.all():
+        return shape
+    known = y[ids.sample_train_rows]
+    if np.isnan(known).any():
+        row = np.flatnonzero(~is_test)[np.isnan(known).any(axis=1).argmax()]
+        raise InputError(
+            f"{sample.name}, data row {row + 1}: this is a row of the training file that has no target. "
+            "To have it predicted, move it to the test file."
+        )
+    return replace(shape, train_rows=given[~is_test].assign(**_known_targets(shape, target, metric, known)))
+
+
+def _with_names(sample: RawTable, columns: list[str], ids: RowIds, target: Target) -> tuple[RawTable, list[str]]:
+    """Name the columns of a sample without a header. Its classes are in sort order."""
+    names = dict.fromkeys(ids.sample_columns[:1], ids.column)
+    if len(columns) == len(target.names):
+        names.update(zip(columns, target.names, strict=True))
+    elif len(columns) == len(target.classes):
+        names.update(zip(columns, sorted(target.classes, key=label_sort_key), strict=True))
+    return sample.renamed(names), [names.get(name, name) for name in columns]
+
+
+def _known_targets(shape: SampleSubmission, target: Target, metric: Metric, y: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns to fill, for rows whose targets are `y`."""
+    sources = dict(zip(shape.columns, shape.sources, strict=True))
+    if shape.per_class:
+        return {name: (y[:, 0] == source).astype(np.int64) for name, source in sources.items()}
+    if metric.submits == Submits.SCORES:
+        return {name: y[:, source] for name, source in sources.items()}
+    labels = np.array(shape.spellings, dtype=object)[class_indices(target, y)]
+    return {name: labels[:, 0 if metric.top_k else source] for name, source in sources.items()}
 
 
 def _match_targets(sample: RawTable, columns: list[str], targets: Sequence[str]) -> tuple[int, ...] | None:
@@ -170,8 +242,12 @@ def example_values(sample: RawTable, column: str) -> list[str]:
     return sample.text(column).iloc[:EXAMPLE_ROWS].unique().tolist()
 
 
-def _spelled_for_lists(classes: tuple[str, ...], sample: RawTable, column: str) -> tuple[str, ...]:
-    """A list separates its labels by spaces, so a sample may write the spaces inside them as underscores."""
-    shown = set(" ".join(example_values(sample, column)).split())
-    underscored = tuple(label.replace(" ", "_") for label in classes)
-    return underscored if shown & (set(underscored) - set(classes)) else classes
+def _class_spellings(classes: tuple[str, ...], examples: list[str], metric: Metric) -> tuple[str, ...]:
+    """As in train, unless the sample's values show that the competition writes them otherwise."""
+    if metric.top_k:  # a list separates its labels by spaces, so those inside a label may be underscores
+        shown = set(" ".join(examples).split())
+        underscored = tuple(label.replace(" ", "_") for label in classes)
+        return underscored if shown & (set(underscored) - set(classes)) else classes
+    if set(map(normalize_label, classes)) == {"no", "yes"} and set(examples) <= {"0", "1"}:
+        return tuple("1" if normalize_label(label) == "yes" else "0" for label in classes)
+    return classes

@@ -1,8 +1,10 @@
 """competition.toml: the one home of what defines the competition. Imports the standard library only."""
 
+import codecs
+import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from foldstack.core.console import say
@@ -12,6 +14,17 @@ from foldstack.core.folder import Folder
 
 MAX_FOLDS = 100
 MAX_SEED = 2**31 - 1  # the boosters take a signed 32-bit seed
+TYPE_NAMES = (
+    "number",
+    "decimal point",
+    "decimal comma",
+    "date",
+    "day first",
+    "month first",
+    "string",
+    "category",
+    "text",
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,7 @@ class Settings:
         metric: A built-in metric's name, or "module:function" in src/.
         id: The column that identifies the rows.
         target: The columns to predict.
+        positive: Of two classes, the one whose probability is submitted.
         weight: Sample weights: a column of train, or "module:function" in src/.
         group: Rows that share a value in this column stay in one fold.
         time: Each fold trains only on rows that come earlier in this column.
@@ -30,6 +44,9 @@ class Settings:
         train: The training file in input/.
         test: The test file in input/.
         sample: The sample submission in input/.
+        labels: The file in input/ that holds the targets, when train does not.
+        encoding: The code page of the files that are not Unicode.
+        types: A type for each column that should not be inferred: one of TYPE_NAMES, or a date format.
         exclude: Models to leave out of the stack.
         trust: External predictions to stack although they score implausibly well.
         extra: A file of more labelled rows, which join the training folds and are never scored.
@@ -39,6 +56,7 @@ class Settings:
     metric: str | None = None
     id: str | None = None
     target: tuple[str, ...] = ()
+    positive: str | None = None
     weight: str | None = None
     group: str | None = None
     time: str | None = None
@@ -47,13 +65,16 @@ class Settings:
     train: str | None = None
     test: str | None = None
     sample: str | None = None
+    labels: str | None = None
+    encoding: str | None = None
+    types: dict[str, str] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     trust: tuple[str, ...] = ()
     extra: str | None = None
     extra_weight: float = 1.0
 
 
-KEYS = tuple(field.name for field in fields(Settings))
+KEYS = tuple(each.name for each in fields(Settings))
 
 
 def read_settings(folder: Folder, options: dict[str, Any] | None = None) -> Settings:
@@ -147,6 +168,30 @@ def _positive_number(value: Any) -> float:
     return float(value)
 
 
+def _label(value: Any) -> str | None:
+    return _name(str(value) if isinstance(value, int | float) else value)
+
+
+def _encoding(value: Any) -> str | None:
+    try:
+        return codecs.lookup(value).name.replace("-", "_") if _name(value) else None
+    except LookupError:
+        raise ValueError('an encoding that Python knows, such as "cp1251", "shift_jis" or "gbk"') from None
+
+
+def _types(value: Any) -> dict[str, str] | None:
+    if not isinstance(value, dict) or not all(map(_is_type, value.values())):
+        names = ", ".join(f'"{name}"' for name in TYPE_NAMES)
+        raise ValueError(f'a table like {{ zip = "string" }}, with the types {names}, or a format such as "%Y%m%d"')
+    return dict(value) or None
+
+
+def _is_type(name: Any) -> bool:
+    if name in TYPE_NAMES:
+        return True
+    return isinstance(name, str) and re.fullmatch(r"[^%]*(%[aAbBdfHIjmMpSUwWyYzZ][^%]*)+", name) is not None
+
+
 def _to_integer(value: Any) -> int | None:
     """The command line gives its numbers as text."""
     if isinstance(value, str) and value.removeprefix("-").isdecimal():
@@ -158,6 +203,9 @@ VALIDATORS: dict[str, Callable[[Any], Any]] = {
     "target": _names,
     "exclude": _names,
     "trust": _names,
+    "positive": _label,
+    "encoding": _encoding,
+    "types": _types,
     "folds": _folds,
     "seed": _seed,
     "extra_weight": _positive_number,

@@ -1,5 +1,7 @@
 """From final predictions to the table, and the bytes, that the competition asks for."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -79,21 +81,37 @@ def _submission_error(problem: str) -> InputError:
     return InputError(f"The submission {problem}. If a postprocess function changes it, correct that function.")
 
 
+def with_train_rows(competition: Competition, table: pd.DataFrame) -> pd.DataFrame:
+    """The table for test, with any rows of train that the sample also lists, in the sample's order."""
+    train_rows = competition.sample.train_rows
+    if train_rows is None:
+        return table
+    test_places = np.setdiff1d(np.arange(len(table) + len(train_rows)), train_rows.index)
+    train_rows = train_rows[list(table.columns)].astype(table.dtypes)
+    return pd.concat([table.set_axis(test_places), train_rows]).sort_index().reset_index(drop=True)
+
+
 def submission_bytes(competition: Competition, table: pd.DataFrame) -> bytes:
-    """The file to submit."""
-    return csv_bytes(table)
+    """The file to submit, with the sample's encoding, and without a header if the sample has none."""
+    sample = competition.sample
+    content = csv_bytes(table, sample.has_header)
+    if sample.encoding != "utf_8":
+        with suppress(UnicodeEncodeError):  # text from a Unicode file may have no place in the code page
+            return content.decode().encode(sample.encoding)
+    return content
 
 
-def csv_bytes(table: pd.DataFrame) -> bytes:
+def csv_bytes(table: pd.DataFrame, header: bool = True) -> bytes:
     """Comma-separated UTF-8, with floats in the fewest digits that lose nothing.
 
     pandas takes several times as long, and Arrow's own writer quotes every string.
     """
-    header = ",".join(_csv_fields(pd.Series(table.columns, dtype=TEXT)).to_pylist())
+    names = _csv_fields(pd.Series(table.columns, dtype=TEXT)).to_pylist()
+    first_line = ",".join(names) + "\n" if header else ""
     columns = [_csv_fields(cells) for _, cells in table.items()]
     lines = pc.binary_join_element_wise(*columns, _scalar(",")).combine_chunks()
     body = pc.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), _scalar("\n"))[0]
-    return b"".join([header.encode(), b"\n", body.as_buffer(), b"\n"])
+    return b"".join([first_line.encode(), body.as_buffer(), b"\n"])
 
 
 def _csv_fields(values: pd.Series) -> pa.ChunkedArray:

@@ -1,5 +1,7 @@
 """From the target columns and the metric to the task and `y`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from foldstack.competition.labels import (
@@ -22,13 +24,15 @@ from foldstack.metrics.target import Target, Task
 
 FEW_VALUES = 20  # numbers with more different values than this may be continuous
 MIN_ROWS_PER_CLASS = 10  # on average; integers that repeat less often are continuous
+POSITIVE_LABELS = {"1", "true", "yes"}
+MAX_SHARE_DIFFERENCE = 0.05  # between a class's share in train and the constant that the sample predicts for it
 
 
 def infer_metric_name(train: RawTable, names: list[str], sample: RawTable | None, columns: list[str]) -> str:
     """The metric that the files leave no doubt about. `columns` are the sample's columns to fill."""
     if len(columns) > len(names):
         return "logloss"
-    examples = [] if sample is None else example_values(sample, columns[0])
+    examples = [] if sample is None else [value for value in example_values(sample, columns[0]) if value]
     sample_has_fractions = any(map(is_fraction, examples))
     if any(_is_continuous(train, name, sample_has_fractions) for name in names):
         return "rmse"
@@ -60,7 +64,7 @@ def _is_continuous(train: RawTable, name: str, sample_has_fractions: bool) -> bo
     return len(uniques) > FEW_VALUES and bool((uniques % 1).any())
 
 
-def infer_target(train: RawTable, names: list[str], metric: Metric, columns: list[str]) -> Target:
+def infer_target(train: RawTable, names: list[str], metric: Metric) -> Target:
     """The task that the metric implies for these columns of train, and its classes."""
     place = f"{train.name}, column {listed(names)}"
     regression = Task.REGRESSION if len(names) == 1 else Task.MULTITARGET
@@ -76,8 +80,6 @@ def infer_target(train: RawTable, names: list[str], metric: Metric, columns: lis
     if task == Task.ORDINAL:
         levels = ordinal_levels(classes, place)
         return Target(task, tuple(names), tuple(levels), tuple(levels.values()))
-    if task == Task.BINARY and len(columns) == 1 and _column_names_class(columns[0], names[0], *classes):
-        classes = classes[::-1]
     return Target(task, tuple(names), classes)
 
 
@@ -104,6 +106,48 @@ def _classification_task(classes: tuple[str, ...], n_targets: int, metric: Metri
     except InputError as error:
         raise InputError(f"{place}: {len(classes)} classes ({listed(classes)}). {error}") from None
     return task
+
+
+def with_positive_class(
+    target: Target, train: RawTable, sample: RawTable | None, columns: list[str], given: str | None
+) -> Target:
+    """With its two classes swapped, if the `positive` setting (`given`) or the sample asks for the first."""
+    if given is not None:
+        is_swapped = _find_positive_class(target, given) == 0
+    elif target.task == Task.BINARY and sample is not None and len(columns) == 1:
+        is_swapped = _sample_asks_for_first_class(target, train, sample, columns[0])
+    else:
+        is_swapped = False
+    return replace(target, classes=target.classes[::-1]) if is_swapped else target
+
+
+def _find_positive_class(target: Target, given: str) -> int:
+    if target.task not in (Task.BINARY, Task.MULTILABEL):
+        raise InputError(
+            f"The target is {target.task}, so it has no positive class. Remove positive from competition.toml."
+        )
+    if given in target.classes:
+        return target.classes.index(given)
+    for index, label in enumerate(target.classes):
+        if normalize_label(label).casefold() == normalize_label(given).casefold():
+            return index
+    raise InputError(f"positive is {given!r} in competition.toml. Give one of the classes: {listed(target.classes)}.")
+
+
+def _sample_asks_for_first_class(target: Target, train: RawTable, sample: RawTable, column: str) -> bool:
+    """Its column may name a class, or hold the same probability in every row, which is then that class's share."""
+    first, second = target.classes
+    if _column_names_class(column, target.names[0], first, second):
+        return True
+    if _column_names_class(column, target.names[0], second, first) or normalize_label(second) in POSITIVE_LABELS:
+        return False
+    examples = example_values(sample, column)
+    probability = to_number(examples[0])
+    if len(examples) > 1 or probability is None or not 0 < probability < 1:
+        return False
+    second_share = np.nanmean(encode_labels(train, target.names[0], target))
+    from_first, from_second = abs(probability - (1 - second_share)), abs(probability - second_share)
+    return from_first <= MAX_SHARE_DIFFERENCE and from_first < from_second / 4  # clearly nearer, which 0.5 never is
 
 
 def _column_names_class(column: str, target: str, label: str, other: str) -> bool:

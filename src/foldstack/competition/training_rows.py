@@ -66,9 +66,11 @@ class ExtraRows:
         return values.reset_index(drop=True).rename(column.name) if values.dtype == column.dtype else None
 
 
-def read_extra_rows(source: Source, schema: Schema, target: Target, metric: Metric) -> ExtraRows:
+def read_extra_rows(
+    source: Source, schema: Schema, target: Target, metric: Metric, code_page: str | None = None
+) -> ExtraRows:
     """The features and `y` of its rows that have a target. A feature that it lacks is missing."""
-    table = RawTable.read(source).match_columns([*schema.types, *target.names])
+    table = RawTable.read(source, code_page).match_columns([*schema.types, *target.names])
     place = f"{table.name}, the extra data,"
     for name in target.names:
         if name not in table.columns:

@@ -1,5 +1,6 @@
 """Whether a column holds numbers, dates or strings, judged from its cells in every file."""
 
+from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
@@ -8,8 +9,16 @@ import pyarrow as pa
 
 from foldstack.core.errors import InputError, cell_place
 from foldstack.core.serialization import stored_as
-from foldstack.io.conventions import FIRST_CELLS, LONG_COLUMN, MISSING_WORDS, Context, Parsed, choose_convention
-from foldstack.io.dates import NAT, OUT_OF_RANGE, from_timestamps, may_be_date, parse_dates
+from foldstack.io.conventions import (
+    FIRST_CELLS,
+    LONG_COLUMN,
+    MISSING_WORDS,
+    Context,
+    Convention,
+    Parsed,
+    choose_convention,
+)
+from foldstack.io.dates import NAT, OUT_OF_RANGE, from_timestamps, may_be_date, parse_dates, parse_with_format
 from foldstack.io.numbers import all_integers, are_codes, may_be_number, parse_numbers
 from foldstack.io.text import MAX_EXACT_INTEGER, to_arrow, trimmed_text
 
@@ -30,6 +39,30 @@ class ColumnType(StrEnum):
 
 NUMBER, DATE, STRING = ColumnType.NUMBER, ColumnType.DATE, ColumnType.STRING
 EXAMPLES = {NUMBER: "1234.5", DATE: "2024-01-31"}
+
+
+# What the `types` setting may say, beside a date format.
+DECLARED_TYPES: dict[str, ColumnType] = {
+    **dict.fromkeys(["number", Convention.POINT, Convention.COMMA], NUMBER),
+    **dict.fromkeys(["date", Convention.DAY_FIRST, Convention.MONTH_FIRST], DATE),
+    **dict.fromkeys(["string", "category", "text"], STRING),
+}
+
+
+class ColumnTypeError(InputError):
+    """Cells that the `types` setting can settle. `choices` are the values for it that would."""
+
+    def __init__(self, message: str, column: str = "", choices: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.column, self.choices = column, choices
+
+
+class AmbiguousValueError(ColumnTypeError):
+    """A cell such as 01/02/2024, which nothing settles."""
+
+
+def declared_type(declared: str) -> ColumnType:
+    return DATE if "%" in declared else DECLARED_TYPES[declared]
 
 
 class RawColumn:
@@ -58,7 +91,17 @@ class RawColumn:
         if pa.types.is_floating(stored) or pa.types.is_integer(stored) or pa.types.is_boolean(stored):
             numbers = self.values.cast(pa.float64(), safe=False)
             return Parsed(numbers.to_numpy(), n_valid=len(numbers) - numbers.null_count)
-        return parse_numbers(self.text())
+        return parse_numbers(self.text(), self.cells.attrs.get("separator"))
+
+    def parse_as(self, declared: str) -> Parsed:
+        """As the `types` setting says. Invalid cells become missing."""
+        if "%" in declared and not pa.types.is_temporal(self.values.type):
+            return parse_with_format(self.text(), declared)
+        parsed = self.parse(declared_type(declared))
+        for convention, values in parsed.readings.items():
+            if convention == declared:
+                return replace(parsed, values=values, readings={})
+        return parsed
 
     def parse_strictly(self, column_type: ColumnType, reason: str = "") -> Parsed:
         parsed = self.parse(column_type)
@@ -102,9 +145,11 @@ class RawColumn:
 
     def invalid_cell_error(self, column_type: ColumnType, parsed: Parsed, reason: str) -> InputError:
         count = f" ({parsed.n_invalid:,} such cells)" if parsed.n_invalid > 1 else ""
-        return InputError(
+        return ColumnTypeError(
             f"{self._quote(int(parsed.invalid_rows[0]))} is not a {column_type}{count}{reason}. "
-            f"Write it like {EXAMPLES[column_type]}, or leave the cell empty."
+            f"Write it like {EXAMPLES[column_type]}, or leave the cell empty.",
+            str(self.cells.name),
+            (STRING, column_type) if parsed.n_valid else (STRING,),
         )
 
     def _ambiguity_error(self, parsed: Parsed) -> InputError:
@@ -114,14 +159,30 @@ class RawColumn:
         if parsed.values.dtype.kind == "M":
             first, second = first.astype("datetime64[D]"), second.astype("datetime64[D]")
             fix = "dates as year-month-day (2024-01-31)"
-        return InputError(
+        return AmbiguousValueError(
             f"{self._quote(row)} could be {first} or {second}, and the other values do not settle it. "
-            f"Write the column's {fix}."
+            f"Write the column's {fix}.",
+            str(self.cells.name),
+            tuple(parsed.readings),
         )
 
     def _quote(self, row: int) -> str:
         cell = trimmed_text(self.values[row : row + 1])[0].as_py()
         return f"{cell_place(self.file, self.cells.index[row], str(self.cells.name))}: {cell[:40]!r}"
+
+
+def parse_declared(columns: list[RawColumn], declared: str) -> tuple[ColumnType, list[Parsed]]:
+    """Like `infer_type`, for a column whose type the user has set."""
+    column_type = declared_type(declared)
+    if column_type is STRING:
+        return STRING, []
+    parsed = [column.parse_as(declared) for column in columns]
+    if parsed[0].n_invalid and not parsed[0].n_valid:
+        raise InputError(
+            f"{columns[0]._quote(int(parsed[0].invalid_rows[0]))} cannot be read as {declared!r}, nor can any other "
+            "cell of the column. Correct or remove its entry in types, in competition.toml."
+        )
+    return column_type, parsed
 
 
 def infer_type(columns: list[RawColumn]) -> tuple[ColumnType, list[Parsed]]:

@@ -43,6 +43,8 @@ class Parsed:
     invalid_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # neither missing nor valid
     evidence: Evidence = frozenset()  # the conventions that some cell needs
     readings: Readings = field(default_factory=dict)  # only when some cell fits both, with different values
+    may_be_lists: bool = False  # 1,2 may be two codes, so it is no evidence about other columns
+    has_short_years: bool = False
 
     @property
     def n_invalid(self) -> int:
@@ -83,7 +85,7 @@ def parse_both_ways(text: pa.ChunkedArray, read: Callable[[pa.Array], Readings])
 
 
 def evidence_of(columns: Iterable[Parsed]) -> Evidence:
-    return frozenset().union(*(parsed.evidence for parsed in columns))
+    return frozenset().union(*(parsed.evidence for parsed in columns if not parsed.may_be_lists))
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Context:
     same_file: Evidence
     all_files: Evidence
     separator: str | None
+    has_comma_lists: bool = False  # whether the file has columns that may be lists or decimals
     is_integer: bool | None = None  # whether the same column holds only integers in the files that leave no doubt
 
 
@@ -104,6 +107,8 @@ def choose_convention(parsed: Parsed, context: Context) -> Convention | None:
         clues = [context.same_file, context.all_files]
     else:
         clues = [context.same_file, *_number_clues(parsed, context), context.all_files]
+        if context.has_comma_lists and context.separator == ";":  # which is how decimal commas are saved
+            clues.append(frozenset([Convention.COMMA]))
     for clue in clues:
         supported = [convention for convention in parsed.readings if convention in clue]
         if len(supported) == 1:

@@ -1,17 +1,19 @@
-"""Dates and times as they are written. Those with an offset become UTC.
+"""Dates and times as they are written. Those with an offset become UTC; those with a zone's name keep their clock.
 
 Arrow parses ISO dates. For the others, pandas either takes one format for a whole column or guesses the day's place
 cell by cell. Here each cell is read both ways, and the column decides.
 """
 
+import datetime
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foldstack.io.conventions import FIRST_CELLS, Convention, Parsed, Readings, parse_both_ways
-from foldstack.io.text import blank_to_null, replace_all
+from foldstack.io.conventions import FIRST_CELLS, Convention, Parsed, Readings, is_missing, parse_both_ways
+from foldstack.io.text import any_match, blank_to_null, replace_all
 
 MONTHS = "january february march april may june july august september october november december"
 MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS.split(), 1) for length in (3, 4, 9)}
@@ -21,6 +23,7 @@ SIMPLIFICATIONS = (
     (r"(\d)(st|nd|rd|th)\b( of)?", r"\1"),
     (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]", r"\1-\2-\3"),
     (r"^(\d\d?)([a-z]{3})(\d{4})", r"\1-\2-\3"),
+    (r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3"),
     (r"^(\d{4})[-/](0[1-9]|1[0-2])$", r"\1-\2-01"),
     (r"^([a-z]{3,9})[- ](\d{4})$", r"1-\1-\2"),
 )
@@ -29,10 +32,12 @@ DATE = (
     r"(?P<middle>\d\d?|[a-z]{3,9})(?:[-/ ]|[.,] ?)(?P<last>\d{4}|\d\d?)\.?"
 )
 TIME = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)? ?(?P<am_pm>[ap]m)?"
-ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
+ZONE_NAME = r"z|utc|msk|[a-z]{1,3}t|[a-z]+(?:/[a-z_]+)+"  # such as EDT, CEST or America/New_York
+ZONE = rf"(?:{ZONE_NAME})?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
 DATE_AND_TIME = rf"^{DATE}(?:(?:t|,? +){TIME} ?{ZONE})?$"
 
 CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
+BIRTH = r"birth|born|(?<![a-z])dob(?![a-z])"
 # What datetime64[ns] holds. Dates beyond it, such as 9999-12-31, stand for "none": they are valid, but become missing.
 FIRST_YEAR, LAST_YEAR = 1678, 2261
 OUT_OF_RANGE = np.datetime64("1677-12-31", "ns")
@@ -49,8 +54,44 @@ def parse_dates(text: pa.ChunkedArray) -> Parsed:
         blank_to_null(text[:FIRST_CELLS]).cast(pa.timestamp("ns"))
         timestamps = blank_to_null(text).cast(pa.timestamp("ns"))
     except pa.ArrowInvalid:
-        return parse_both_ways(text, _read_dates)
+        parsed = parse_both_ways(text, _read_dates)
+        is_dated = ~np.isnat(parsed.values) & (parsed.values != OUT_OF_RANGE)
+        parsed.has_short_years = not any_match(text.filter(is_dated), r"(^|[^\d+:])\d{4}")
+        return parsed
     return Parsed(timestamps.to_numpy(), n_valid=len(timestamps) - timestamps.null_count)
+
+
+def parse_with_format(text: pa.ChunkedArray, date_format: str) -> Parsed:
+    """`date_format` is one of strptime's."""
+    dates = pd.to_datetime(text.to_pandas(), format=date_format, errors="coerce", utc=True)
+    parsed = from_timestamps(pa.chunked_array([pa.array(dates.dt.tz_localize(None))]))
+    parsed.invalid_rows = np.flatnonzero(dates.isna().to_numpy() & ~is_missing(text).to_numpy())
+    parsed.has_short_years = "%y" in date_format
+    return parsed
+
+
+def last_year_of_century(name: str, dates: np.ndarray) -> int | None:
+    """For dates that were written with two-digit years: the year after which they belong a century earlier, if any.
+
+    It is chosen to keep the column's years together: 45 to 99 and 00 to 02 are 1945 to 2002, but 95 to 45 end in 2045.
+    """
+    years = np.unique(years_of(dates[~np.isnat(dates) & (dates != OUT_OF_RANGE)]))
+    this_year = datetime.date.today().year
+    if not len(years) or years[-1] <= this_year:
+        return None
+    gaps = np.diff(years, append=years[0] + 100)
+    gaps[years < 2000] = 0
+    last_year = int(years[gaps == gaps.max()][-1])
+    if re.search(BIRTH, name.lower()):
+        last_year = min(last_year, this_year)
+    return last_year if last_year < years[-1] else None
+
+
+def move_back_a_century(dates: np.ndarray, last_year: int) -> np.ndarray:
+    is_later = ~np.isnat(dates) & (years_of(dates) > last_year)
+    moved = dates.copy()
+    moved[is_later] = (pd.DatetimeIndex(dates[is_later]) - pd.DateOffset(years=100)).to_numpy()
+    return moved
 
 
 def from_timestamps(timestamps: pa.ChunkedArray) -> Parsed:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
-from charset_normalizer import from_bytes
 
 from foldstack.core.errors import InputError
 from foldstack.io.layout import Layout, csv_reader, find_layout
@@ -19,25 +19,15 @@ HEAD_BYTES = 2**20
 BLOCK_BYTES, MAX_BLOCK_BYTES = 2**20, 2**30  # no row may be longer than a block
 BLOCK_BYTES_PER_COLUMN = 2**15
 LINE_END = re.compile(rb"\r\n|\r|\n|\Z")
-# Left open, the choice for a table of numbers with a few accents often falls on a DOS or an Asian code page.
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp949"]
+# Lines that each have every field may, by chance, be one quoted value. Not if it would hold this many separators.
+MIN_SWALLOWED_SEPARATORS = 3
 
 
-def to_utf8(content: bytes, name: str) -> bytes:
-    # Tables look like noise to the library's test for prose, so that gets a few letters. Every byte must still decode.
-    text = from_bytes(
-        content, steps=1, chunk_size=4, threshold=1.0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if text is None:
-        raise InputError(f"{name} is not text in a known encoding. Save it as CSV in UTF-8.")
-    return text.output()
-
-
-def read_layout(content: bytes, name: str) -> Layout:
+def read_layout(content: bytes, name: str, has_header: bool = True) -> Layout:
     first_line = LINE_END.search(content)
     assert first_line
     head = content[: HEAD_BYTES + 4 * first_line.end()].decode(errors="ignore")
-    layout = find_layout(head)
+    layout = find_layout(head, has_header)
     if layout is None:
         raise InputError(f"{name} is empty. Download or save it again, with a header line and its rows.")
     if "\0" in "".join(layout.header):
@@ -48,19 +38,43 @@ def read_layout(content: bytes, name: str) -> Layout:
 def read_cells(content: bytes, layout: Layout, name: str) -> pa.Table:
     """The rows below the header, in columns named by their position."""
     has_quotes = b'"' in content
+    header_ends = [line_end.end() for line_end in islice(LINE_END.finditer(content), layout.header_lines)]
+    body = pa.py_buffer(content)[max(header_ends, default=0) :]
+    cells = None
     if not layout.padded_quotes:
-        start = next(islice(LINE_END.finditer(content), layout.header_lines - 1, None)).end()
         with suppress(pa.ArrowInvalid):  # the slow reader then repairs the rows, or names the line
-            cells = _parse(pa.py_buffer(content)[start:], layout, has_quotes, BLOCK_BYTES)
-            if has_quotes and _line_count(content) > layout.header_lines + cells.num_rows:
-                _check_quotes(content, layout, name)
-            return cells
-    if has_quotes:
-        _check_quotes(content, layout, name)
-    return _parse(pa.py_buffer(_rewrite_rows(content, layout, name)), layout, True, MAX_BLOCK_BYTES)
+            cells = _parse(body, layout, has_quotes)
+    if has_quotes and (cells is None or _line_count(content) > layout.header_lines + cells.num_rows):
+        if layout.separator != "\t":  # only in a TSV is a stray quote usual
+            _check_quotes(content, layout, name)
+        if (by_line := _parse_with_bare_quotes(body, layout, cells)) is not None:
+            return by_line
+        if layout.separator == "\t":
+            _check_quotes(content, layout, name)
+    if cells is None:
+        return _parse(pa.py_buffer(_rewrite_rows(content, layout, name)), layout, True, MAX_BLOCK_BYTES)
+    return cells
 
 
-def _parse(body: pa.Buffer, layout: Layout, has_quotes: bool, block_size: int) -> pa.Table:
+def _parse_with_bare_quotes(body: pa.Buffer, layout: Layout, quoted: pa.Table | None) -> pa.Table | None:
+    """A row for each line, if every line has every field and reading quotes as such (`quoted`) loses rows."""
+    try:
+        cells = _parse(body, layout, has_quotes=False)
+    except pa.ArrowInvalid:
+        return None
+    separators_per_line = len(layout.header) - 1
+    if quoted is None:
+        are_bare = layout.separator == "\t"
+    else:
+        swallowed = (cells.num_rows - quoted.num_rows) * separators_per_line
+        are_bare = swallowed >= (1 if layout.separator == "\t" else MIN_SWALLOWED_SEPARATORS)
+    if not are_bare:
+        return None
+    unquoted = [pc.replace_substring_regex(column, '^"([^"]*)"$', r"\1") for column in cells.columns]
+    return pa.table(unquoted, names=cells.column_names)
+
+
+def _parse(body: pa.Buffer, layout: Layout, has_quotes: bool, block_size: int = BLOCK_BYTES) -> pa.Table:
     names = [str(index) for index in range(len(layout.header))]
     types = dict.fromkeys(names, pa.large_string())
     if not body.size:
@@ -70,7 +84,9 @@ def _parse(body: pa.Buffer, layout: Layout, has_quotes: bool, block_size: int) -
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
         pyarrow.csv.ReadOptions(column_names=names, block_size=block_size),
-        pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
+        ),
         pyarrow.csv.ConvertOptions(column_types=types),
     )
 

@@ -22,9 +22,10 @@ PATTERNS = {
         r"submission|submit",
         r"^(sample|sub|ss)$|benchmark",
     ),
-    "train": (r"^train(ing)?$", r"^train(ing)? ?(data|set|data ?set)$", r"\btrain(ing)?(set|data)?\b"),
-    "test": (r"^test(ing)?$", r"^test(ing)? ?(data|set|data ?set)$", r"\btest(ing)?(set|data)?\b"),
+    "train": (r"^train(ing)?$", r"^train(ing)? ?(data|set|data ?set)$", r"\bx?train(ing)?(set|data)?\b"),
+    "test": (r"^test(ing)?$", r"^test(ing)? ?(data|set|data ?set)$", r"\bx?test(ing)?(set|data)?\b"),
 }
+LABELS_PATTERN = r"\b(labels?|targets?|y|answers?|solutions?|outcomes?|truth)\b|train(labels?|y)\b|\bytrain"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Inputs:
     train: Source
     test: Source
     sample: Source | None
+    labels: tuple[Source, ...]  # files that are named as if they held the labels of train
 
 
 def has_inputs(folder: Folder) -> bool:
@@ -58,7 +60,9 @@ def find_inputs(folder: Folder, train: str | None = None, test: str | None = Non
             )
     if found["train"] == found["test"]:
         raise InputError(f"competition.toml gives {found['train'].name} as both train and test. Name two files.")
-    return Inputs(found["train"], found["test"], found.get("sample"))
+    unused = [source for source in sources if source not in found.values()]
+    labels = tuple(source for source in unused if _is_labels(source) and "test" not in _words(source))
+    return Inputs(found["train"], found["test"], found.get("sample"), labels)
 
 
 def list_sources(folder: Folder) -> list[Source]:
@@ -99,6 +103,7 @@ def _is_packed_copy(source: Source, other: Source) -> bool:
 def _find_by_pattern(role: str, sources: list[Source], directory: Path) -> Source | None:
     for pattern in PATTERNS[role]:
         matches = [source for source in sources if re.search(pattern, _words(source))]
+        matches = [source for source in matches if not _is_labels(source)] or matches
         if len(matches) > 1:
             raise InputError(
                 f"{directory} has several files that could be the {role} file: {_listed(matches, directory)}. "
@@ -108,6 +113,10 @@ def _find_by_pattern(role: str, sources: list[Source], directory: Path) -> Sourc
         if matches:
             return matches[0]
     return None
+
+
+def _is_labels(source: Source) -> bool:
+    return re.search(LABELS_PATTERN, _words(source)) is not None
 
 
 def _words(source: Source) -> str:

@@ -46,12 +46,14 @@ def csv_reader(lines: Iterable[str], separator: str, strict: bool = False) -> An
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def find_layout(head: str) -> Layout | None:
+def find_layout(head: str, has_header: bool = True) -> Layout | None:
     """The layout of a file that starts with this text, or None when it holds no row."""
     separator, rows = _find_separator(head)
     if not rows or not head.strip(" \r\n" + "".join(SEPARATORS)):
         return None
     width = _usual_width(rows)
+    if not has_header:
+        return Layout(separator, [f"column {number + 1}" for number in range(width)], rows[0].last_line - 1, False)
     header = _find_header(rows, width)
     names = header.cells + [""] * (width - len(header.cells))
     while len(names) > width and not names[-1]:

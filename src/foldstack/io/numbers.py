@@ -30,6 +30,8 @@ SIGNS_AND_UNITS = (
     (r"^\+", ""),
 )
 THOUSANDS_OR_DECIMAL = r"^-?[1-9]\d{0,2}\.\d{3}$"
+INTEGER_LIST = r"^(0|[1-9]\d*),(0|[1-9]\d*)$"
+MAX_DIFFERENT_LISTS = 10  # between semicolons, a column with more holds decimals
 
 
 def may_be_number(cell: str) -> bool:
@@ -37,10 +39,13 @@ def may_be_number(cell: str) -> bool:
     return cell in NUMBER_WORDS or not re.search(r"[^\W\de]", cell)
 
 
-def parse_numbers(text: pa.ChunkedArray) -> Parsed:
+def parse_numbers(text: pa.ChunkedArray, separator: str | None = None) -> Parsed:
+    """`separator` is that of the file's fields."""
     values = _cast_to_float(text)
     if values is None or _points_may_group_thousands(text, values):
-        return parse_both_ways(text, _read_numbers)
+        parsed = parse_both_ways(text, _read_numbers)
+        parsed.may_be_lists = Convention.COMMA in parsed.evidence and _may_be_lists(text, separator)
+        return parsed
     evidence = frozenset([] if all_integers(values) else [Convention.POINT])
     return Parsed(values, n_valid=int((~np.isnan(values)).sum()), evidence=evidence)
 
@@ -60,6 +65,14 @@ def are_codes(text: pa.ChunkedArray, values: np.ndarray) -> bool:
     if is_huge[is_digits].sum() > is_digits.sum() / 2:
         return True
     return pc.count_distinct(text.filter(is_digits)).as_py() > len(np.unique(values[is_digits]))
+
+
+def _may_be_lists(text: pa.ChunkedArray, separator: str | None) -> bool:
+    """No list of codes is written like 3,05 or -2,5 or 1.234,5."""
+    with_comma = text.filter(pc.match_substring(text, ",")).unique()
+    if separator == ";" and len(with_comma) > MAX_DIFFERENT_LISTS:
+        return False
+    return all_match(with_comma, INTEGER_LIST)
 
 
 def _cast_to_float(text: pa.ChunkedArray) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 
 from foldstack.core.errors import InputError, cell_place, listed, suggestion
 from foldstack.io import delimited
+from foldstack.io.column_types import AmbiguousValueError
+from foldstack.io.decoding import UNICODE, to_utf8
 from foldstack.io.schema import infer_and_convert, to_numbers
 from foldstack.io.sources import Source, unpack
 from foldstack.io.text import PADDING, TEXT, all_match, as_text, find_name, match_columns, trimmed_text
@@ -41,10 +43,24 @@ class RawTable:
 
     name: str
     frame: pd.DataFrame
+    types: dict[str, str] = field(default_factory=dict)  # those that the user has set
+    has_header: bool = True  # otherwise the columns are named 'column 1' and so on
 
     @classmethod
-    def read(cls, source: Source | Path) -> "RawTable":
-        return cls(source.name, read_table(source if isinstance(source, Source) else Source(source)))
+    def read(
+        cls, source: Source | Path, code_page: str | None = None, has_header: bool = True, allow_empty: bool = False
+    ) -> "RawTable":
+        """`code_page` is for a file that is not Unicode. Without it, that is detected."""
+        source = source if isinstance(source, Source) else Source(source)
+        return cls(source.name, read_table(source, code_page, has_header, allow_empty), has_header=has_header)
+
+    @property
+    def encoding(self) -> str:
+        return self.frame.attrs.get("encoding", "ascii")
+
+    @property
+    def code_page(self) -> str | None:
+        return None if self.encoding in UNICODE else self.encoding
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -54,10 +70,18 @@ class RawTable:
         return list(self.frame.columns)
 
     def match_columns(self, names: Iterable[str]) -> "RawTable":
-        return RawTable(self.name, match_columns(self.frame, names))
+        return replace(self, frame=match_columns(self.frame, names))
+
+    def renamed(self, names: dict[str, str]) -> "RawTable":
+        return replace(self, frame=self.frame.rename(columns=names))
+
+    def with_columns(self, columns: pd.DataFrame) -> "RawTable":
+        frame = pd.concat([self.frame, columns], axis=1)
+        frame.attrs = self.frame.attrs
+        return replace(self, frame=frame)
 
     def without(self, columns: list[str]) -> "RawTable":
-        return RawTable(self.name, self.frame.drop(columns=columns)) if columns else self
+        return replace(self, frame=self.frame.drop(columns=columns)) if columns else self
 
     def find(self, name: str) -> str | None:
         return find_name(name, self.frame.columns)
@@ -82,7 +106,7 @@ class RawTable:
 
     def typed(self, columns: list[str]) -> pd.DataFrame:
         """As floats, dates or text, judged from this file alone."""
-        _, (frame,) = infer_and_convert([(self.name, self.frame)], columns)
+        _, (frame,) = infer_and_convert([(self.name, self.frame)], columns, self.types)
         return frame
 
     def values(self, column: str) -> pd.Series:
@@ -94,7 +118,9 @@ class RawTable:
     def numbers(self, column: str, advice: str) -> np.ndarray:
         """The column as floats with NaN for blanks, refusing one that holds anything else."""
         try:
-            return to_numbers(self.frame, column, self.name)
+            return to_numbers(self.frame, column, self.name, self.types.get(column))
+        except AmbiguousValueError:
+            raise
         except InputError as error:
             raise InputError(f"{error} {advice}") from None
 
@@ -105,28 +131,31 @@ class RawTable:
         return all(to_mask(as_text(part).str.lower().isin(NA_WORDS)).all() for part in (cells.iloc[:100], cells))
 
     def place(self, row: int, column: str) -> str:
-        return cell_place(self.name, row, column)
+        return cell_place(self.name, self.frame.index[row], column)
 
 
-def read_table(source: Source) -> pd.DataFrame:
+def read_table(
+    source: Source, code_page: str | None = None, has_header: bool = True, allow_empty: bool = False
+) -> pd.DataFrame:
     """CSV cells stay text, exactly as written. Parquet keeps its types."""
     name, content = source.name, unpack(source)
-    separator = None
+    attrs = {}
     if content.startswith(WORKBOOK_SIGNATURES):
         raise InputError(f"{name} is a workbook or an archive, not a table. Save the sheet as CSV, or unpack it.")
     if content.startswith(b"PAR1\x15") or re.search(r"\.(parquet|pq)\b", name.lower()):
         cells = _read_parquet(content, name)
         header = cells.column_names
     else:
-        content = delimited.to_utf8(content, name)
-        layout = delimited.read_layout(content, name)
+        content, encoding = to_utf8(content, name, code_page)
+        layout = delimited.read_layout(content, name, has_header)
         _check_width(len(layout.header), name)
-        header, separator = layout.header, layout.separator
+        header = layout.header
+        attrs = {"encoding": encoding, "separator": layout.separator}  # the separator is a clue to what "1,234" means
         cells = _without_total_row(_without_blank_rows(delimited.read_cells(content, layout, name)))
-    if not cells.num_rows:
+    if not cells.num_rows and not allow_empty:
         raise InputError(f"{name} has a header and no rows. Download or save it again.")
     table = _to_pandas(_with_header(cells, header, name))
-    table.attrs["separator"] = separator  # a clue to what "1,234" means
+    table.attrs = attrs
     return table
 
 
@@ -210,7 +239,7 @@ def _with_header(cells: pa.Table, header: list[str], name: str) -> pa.Table:
 
 
 def _is_empty(text: pa.ChunkedArray) -> bool:
-    return pc.max(pc.binary_length(text)).as_py() == 0
+    return not pc.max(pc.binary_length(text)).as_py()
 
 
 def _is_row_counter(text: pa.ChunkedArray) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.competition.submission import check_submission, submission_table
+from foldstack.competition.submission import check_submission, submission_table, with_train_rows
 from foldstack.core import serialization
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
@@ -95,6 +95,7 @@ def final_table(
             table = _call_postprocess(postprocess, table, rows.reset_index(drop=True))
     if ids is None:
         check_submission(competition, table)
+        table = with_train_rows(competition, table)
     return table
 
 
