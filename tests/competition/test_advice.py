@@ -44,11 +44,12 @@ CASES = {
     ),
     "needless labels": ({"labels": LABELS, "LABELS": "labels"}, "Remove labels", {"LABELS": None}),
     "unpaired labels": ({"train": VALUES, "labels": LABELS[["y"]][5:]}, "an id column", {"labels": LABELS[5:]}),
-    "code page": ({"train": "id,x1,x2,y\n1,Ť,1,0\n2,Ź,1,1\n".encode("cp1250")}, r'encoding = "\w+"', QUOTED),
+    "code page": ({"train": TRAIN.assign(note="Ť").to_csv().encode("cp1250")}, r'encoding = "\w+"', QUOTED),
     "ambiguous date": (both(day=DAYS), r"types = \{.*?\}", QUOTED),
     "ambiguous time": ({"train": both(day=DAYS)["train"], "TIME": "day"}, r"types = \{.*?\}", QUOTED),
     "ambiguous target": (
-        {"train": TRAIN.assign(y=np.resize(["1,234", "2,345"], 200)).to_csv(sep="\t").encode(), "METRIC": "rmse"},
+        {"train": TRAIN.assign(x1=1, x2=2, y=["1,234", "2,345"] * 100).to_csv(sep="\t").encode()}
+        | {"METRIC": "rmse"},
         r"types = \{.*?\}",
         QUOTED,
     ),
@@ -72,7 +73,7 @@ CASES = {
         {"TARGET": "y"},
     ),
     "no id": ({"sample": None} | both(key=range(200), id=[1]) | {"ID": "id"}, "--id", {"ID": "key"}),
-    "repeated id in train": ({"train": TRAIN.assign(id=TRAIN.id // 2)}, "delete the column", {"train": TRAIN.iloc[:, 1:]}),
+    "repeated id": ({"train": TRAIN.assign(id=TRAIN.id // 2)}, "delete the column", {"train": TRAIN.iloc[:, 1:]}),
     "foreign ids": (
         {"sample": pd.DataFrame({"key": TEST.id.map("k{}".format), "y": 0})},
         "add those ids to test.csv",

@@ -116,7 +116,7 @@ def test_a_tsv_need_not_close_its_quotes(tmp_path, notes):
         ("shift_jis", "ねこ いぬ"),
         ("shift_jis", "東京 大阪 京都"),
         ("gbk", "北京 上海 广州"),
-        ("big5", "台北 高雄 台中"),
+        ("big5", "正面 負面"),
         ("cp949", "서울 부산"),
         ("cp949", "남 여"),
         ("utf-8", "кошка ねこ ☃☃☃ §§¶"),

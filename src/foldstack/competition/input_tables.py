@@ -128,8 +128,8 @@ def _find_labels(
         except InputError:
             if not train_has_own_columns:  # otherwise it may be a note on the labels, which nothing needs
                 raise
-    # A table that names the classes is short, and shares no column with train.
-    tables = [table for table in tables if len(table) == len(train) or _shared_id_columns(table, train, settings.id)]
+    if train_has_own_columns:  # a table that only names the classes is short, and shares no column with train
+        tables = [each for each in tables if len(each) == len(train) or _shared_id_columns(each, train, settings.id)]
     with_target = [table for table in tables if any(table.find(name) and not train.find(name) for name in wanted)]
     if with_target or train_has_own_columns:
         tables = with_target

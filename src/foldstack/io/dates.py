@@ -31,7 +31,7 @@ DATE = (
     r"(?P<first>\d{4}|\d\d?|[a-z]{3,9})(?P<separator>[-/ ]|\. ?)"
     r"(?P<middle>\d\d?|[a-z]{3,9})(?:[-/ ]|[.,] ?)(?P<last>\d{4}|\d\d?)\.?"
 )
-TIME = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)? ?(?P<am_pm>[ap]m)?"
+TIME = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)? ?(?P<am_pm>[ap]m\b)?"
 ZONE_NAME = r"z|utc|msk|[a-z]{1,3}t|[a-z]+(?:/[a-z_]+)+"  # such as EDT, CEST or America/New_York
 ZONE = rf"(?:{ZONE_NAME})?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
 DATE_AND_TIME = rf"^{DATE}(?:(?:t|,? +){TIME} ?{ZONE})?$"
