@@ -47,11 +47,6 @@ def assign_roles(train: RawTable, test: RawTable, sample: RawTable | None, setti
     features = _feature_columns(train, test, targets, ids.input_columns)
     exempt = {*train.types, *ids.spec.columns, *(train.find(name) for name in (settings.group, settings.time) if name)}
     placeholders = placeholder_columns(train, test, [name for name in features if name not in exempt])
-    if len(placeholders) == len(features):
-        raise InputError(
-            f"{test.name} holds only placeholders in {listed(placeholders)}, so no feature is left. Download it again, "
-            "or name the columns that are real in types, in competition.toml."
-        )
     features = [name for name in features if name not in placeholders]
     return ColumnRoles(ids, prediction_columns, targets, features, train_only, placeholders)
 
@@ -65,14 +60,20 @@ def _feature_columns(train: RawTable, test: RawTable, targets: list[str], ids: t
             f"{train.name} has only the id and the target, and {test.name} has features. In competition.toml, "
             f'name the file with the training features as train, and set labels = "{train.name}".'
         )
-    if not features:
-        lacking = [name for name in train.columns if name not in {*shared, *targets, *ids}]
-        detail = f": it lacks {listed(lacking)}" if lacking else ""
-        raise InputError(
-            f"{test.name} shares no feature column with {train.name}{detail}. "
-            "Check that both have their whole header, and are from one competition."
-        )
     return features
+
+
+def no_features_error(train: RawTable, test: RawTable, roles: ColumnRoles) -> InputError:
+    if roles.placeholders:
+        return InputError(
+            f"{test.name} holds only placeholders in {listed(roles.placeholders)}, so no feature is left. "
+            "Download it again, or name the columns that are real in types, in competition.toml."
+        )
+    detail = f": it lacks {listed(roles.train_only)}" if roles.train_only else ""
+    return InputError(
+        f"{test.name} shares no feature column with {train.name}{detail}. "
+        "Check that both have their whole header, and are from one competition."
+    )
 
 
 def _is_row_counter(train: RawTable, name: str, is_id: bool) -> bool:

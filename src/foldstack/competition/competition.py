@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldstack.competition.ids import IdSpec
+from foldstack.competition.joins import Join
 from foldstack.competition.sample import SampleSubmission
 from foldstack.competition.settings import Settings
 from foldstack.core.errors import listed
@@ -46,6 +47,7 @@ class Competition:
         extra_time: The same for `time`.
         sample: The shape of a submission.
         code_page: That of the input files that are not Unicode, if any.
+        joins: How the side tables give the columns of `train` and `test` that are not in `schema`.
         notes: Sentences on what was joined or left out, which `describe` prints.
         key: A digest of the content. Saved results are current only while it stays the same.
         inputs: The settings and the files that it was read from.
@@ -72,6 +74,7 @@ class Competition:
     extra_time: pd.Series | None
     sample: SampleSubmission
     code_page: str | None
+    joins: tuple[Join, ...]
     notes: tuple[str, ...]
     key: str
     inputs: Fingerprint = Fingerprint()
@@ -89,9 +92,7 @@ class Competition:
             f"Target: {listed(self.target.names)}, {self.target.task}{self._describe_classes()}.",
             f"Metric: {self._describe_metric()}. Submission: {self._describe_submission()}.",
         ]
-        if self.notes:
-            lines.append(" ".join(self.notes))
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
     __repr__ = describe
 

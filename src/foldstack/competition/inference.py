@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.column_roles import ColumnRoles, assign_roles
+from foldstack.competition.column_roles import ColumnRoles, assign_roles, no_features_error
 from foldstack.competition.competition import Competition, values_digest
 from foldstack.competition.input_tables import InputTables, read_input_tables
 from foldstack.competition.sample import SampleSubmission, submission_shape
 from foldstack.competition.settings import Settings
+from foldstack.competition.side_tables import join_extra_rows, join_side_tables, with_joined_columns
 from foldstack.competition.targets import (
     check_not_constant,
     encode_target,
@@ -62,9 +64,16 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
 
     files = [(train.name, train.frame), (test.name, test.frame)]
     schema, (features, test_features) = infer_and_convert(files, roles.features, train.types)
+    sides = join_side_tables(folder, settings, tables, roles, features)
+    features = with_joined_columns(features, sides.train)
+    test_features = with_joined_columns(test_features, sides.test)
+    if features.columns.empty:
+        raise no_features_error(train, test, roles)
     extra = None
     if settings.extra:
         extra = read_extra_rows(find_source(folder, settings.extra), schema, target, metric, tables.code_page)
+        joined = join_extra_rows(folder, sides, extra.cells, ids.input_columns, tables.code_page)
+        extra = replace(extra, features=with_joined_columns(extra.features, joined))
     extra_features, extra_y = (extra.features, extra.y) if extra else (None, None)
     weights = sample_weights(folder, settings.weight, train, features, labelled) if settings.weight else None
     group = _fold_column(train, features, labelled, settings.group, "group")
@@ -103,7 +112,8 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
         extra_time=extra.column_like(time) if extra else None,
         sample=shape,
         code_page=tables.code_page,
-        notes=tuple(_notes(tables, roles, shape, y, settings)),
+        joins=tuple(sides.joins),
+        notes=(*_notes(tables, roles, shape, y, settings), *sides.notes),
         key=key,
     )
 
@@ -114,7 +124,7 @@ def _fold_column(
     """The column that the `group` or `time` setting names, typed, whether or not it is a feature."""
     if name is None:
         return None
-    column = train.require(name, key)
+    column = name if name in features else train.require(name, key)
     return _select_rows(features[column] if column in features else train.values(column), labelled)
 
 

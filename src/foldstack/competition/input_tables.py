@@ -9,6 +9,7 @@ import pandas as pd
 
 from foldstack.competition.id_matching import ID_WORDS, likely_id_column
 from foldstack.competition.ids import IdSpec, checked_ids, is_unique, positions
+from foldstack.competition.repeated_rows import RepeatedRows, find_repeated_rows
 from foldstack.competition.settings import Settings
 from foldstack.core.errors import InputError, listed, suggestion
 from foldstack.core.folder import Folder
@@ -25,6 +26,8 @@ class InputTables:
     sample: RawTable | None
     labels: RawTable | None  # in the order of train's rows
     code_page: str | None  # of the files that are not Unicode
+    repeated: RepeatedRows | None  # if train and test had several rows for each id
+    sources: list[Source]  # the files that were used
 
 
 def read_input_tables(folder: Folder, settings: Settings) -> InputTables:
@@ -38,10 +41,11 @@ def read_input_tables(folder: Folder, settings: Settings) -> InputTables:
     sample = _read_sample(inputs.sample, code_page, train, test, settings.id) if inputs.sample else None
     code_page = code_page or (None if sample is None else sample.code_page)
     labels: RawTable | None
+    label_files = (find_source(folder, settings.labels),) if settings.labels else inputs.labels
     if settings.labels:
-        labels = _read_labels(find_source(folder, settings.labels), code_page, train)
+        labels = _read_labels(label_files[0], code_page, train)
     else:
-        labels = _find_labels(inputs.labels, code_page, train, test, sample, settings)
+        labels = _find_labels(label_files, code_page, train, test, sample, settings)
     if labels is not None:
         code_page = code_page or labels.code_page
         labels = _align_labels(labels, train, settings.id)
@@ -50,7 +54,14 @@ def read_input_tables(folder: Folder, settings: Settings) -> InputTables:
 
     types = {_typed_column(train, name): column_type for name, column_type in settings.types.items()}
     train, test = replace(train, types=types), replace(test, types=types)
-    return InputTables(train, test, sample, None if labels is None else replace(labels, types=types), code_page)
+    sources = [source for source in (inputs.train, inputs.test, inputs.sample) if source]
+    if labels is not None:
+        sources += [source for source in label_files if source.name == labels.name]
+        labels = replace(labels, types=types)
+    repeated = find_repeated_rows(train, test, sample, settings.id)
+    if repeated:
+        train, test, labels = repeated.train, repeated.test, None
+    return InputTables(train, test, sample, labels, code_page, repeated, sources)
 
 
 def _typed_column(train: RawTable, name: str) -> str:
@@ -150,11 +161,15 @@ def _read_labels(source: Source, code_page: str | None, train: RawTable) -> RawT
 
 
 def _shared_id_columns(labels: RawTable, train: RawTable, given_id: str | None) -> tuple[str, ...]:
-    """The columns of both files that identify a row of train: one, or else all of them together."""
+    """The columns of both files that identify a row: one, or else all of them together."""
     shared = tuple(name for name in labels.columns if name in train.frame.columns)
     given = labels.find(given_id) if given_id else None
     candidates = [(name,) for name in (given, *shared) if name in shared] + [shared]
-    return next((columns for columns in candidates if columns and is_unique(IdSpec(columns).ids(train))), ())
+    for table in (train, labels):  # train may have several rows for each label
+        for columns in filter(None, candidates):
+            if is_unique(IdSpec(columns).ids(table)):
+                return columns
+    return ()
 
 
 def _align_labels(labels: RawTable, train: RawTable, given_id: str | None) -> RawTable:

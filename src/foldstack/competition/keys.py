@@ -7,6 +7,7 @@ from foldstack.competition.settings import Settings, read_settings
 from foldstack.core.files import read_record_or_empty, write_record
 from foldstack.core.fingerprint import Fingerprint, fingerprint_of, library_code
 from foldstack.core.folder import Folder
+from foldstack.io.discovery import tables_in_own_code
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,14 @@ class Keys:
     metric_key: str
 
 
-def settings_fingerprint(settings: Settings) -> Fingerprint:
+def settings_fingerprint(folder: Folder, settings: Settings) -> Fingerprint:
     """What a Competition is made from, beside the files that it reads."""
     of_the_data = replace(settings, exclude=(), trust=())  # those two concern only the stack
-    return fingerprint_of(settings=asdict(of_the_data), library=library_code("io", "metrics", "competition", "folds"))
+    return fingerprint_of(
+        settings=asdict(of_the_data),
+        own_tables=tables_in_own_code(folder),
+        library=library_code("io", "metrics", "competition", "folds"),
+    )
 
 
 def remember_keys(folder: Folder, inputs: Fingerprint, keys: Keys) -> None:
@@ -32,6 +37,9 @@ def known_keys(folder: Folder) -> Keys | None:
     """None if anything has changed since they were worked out."""
     stored = read_record_or_empty(folder.cache / "keys.json")
     with suppress(KeyError, TypeError):
-        if Fingerprint(**stored["inputs"]).first_change(folder, settings_fingerprint(read_settings(folder))) is None:
+        if (
+            Fingerprint(**stored["inputs"]).first_change(folder, settings_fingerprint(folder, read_settings(folder)))
+            is None
+        ):
             return Keys(**stored["keys"])
     return None

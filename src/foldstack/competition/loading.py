@@ -11,6 +11,7 @@ from foldstack.competition.ids import checked_ids
 from foldstack.competition.inference import infer_competition
 from foldstack.competition.keys import settings_fingerprint
 from foldstack.competition.settings import Settings, read_settings, update_settings
+from foldstack.competition.side_tables import join_new_rows, with_joined_columns
 from foldstack.core.cache import cached_with_fingerprint
 from foldstack.core.errors import InputError
 from foldstack.core.file_log import not_recording, record_file
@@ -51,7 +52,7 @@ def _read(folder: Folder, settings: Settings) -> Competition:
         return stored | {"metric": (competition.metric.name, competition.metric.transform)}
 
     path = folder.cache / "competition.bin"
-    inputs, stored = cached_with_fingerprint(folder, path, settings_fingerprint(settings), infer)
+    inputs, stored = cached_with_fingerprint(folder, path, settings_fingerprint(folder, settings), infer)
     name, transform = stored["metric"]
     metric = replace(find_metric(settings.metric or name, folder), transform=transform)
     stored = stored | {"metric": metric}
@@ -65,9 +66,10 @@ def read_input(name: str) -> pd.DataFrame:
         name: Its path below input/, its file name, or that without the endings.
     """
     with not_recording():  # the other files there are not the caller's inputs
-        source = find_source(find_folder(), name)
+        folder = find_folder()
+        source, encoding = find_source(folder, name), read_settings(folder).encoding
     record_file(source.path)
-    table = RawTable.read(source)
+    table = RawTable.read(source, encoding)
     return table.typed(table.columns)
 
 
@@ -75,6 +77,7 @@ def read_new_rows(competition: Competition, path: Path, schema: Schema) -> tuple
     """The ids and the typed columns of a file that is laid out like test."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path of a table with the test file's columns.")
-    sheet = RawTable.read(path).match_columns([*schema.types, *competition.id_spec.columns])
-    ids = pd.Index(checked_ids(competition.id_spec, sheet), name=competition.id_column)
-    return ids, schema.convert(sheet.frame, sheet.name)
+    table = RawTable.read(path, competition.code_page).match_columns([*schema.types, *competition.id_spec.columns])
+    table, joined = join_new_rows(competition.folder, competition.joins, table, competition.code_page)
+    ids = pd.Index(checked_ids(competition.id_spec, table), name=competition.id_column)
+    return ids, with_joined_columns(schema.convert(table.frame, table.name), joined)

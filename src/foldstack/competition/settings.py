@@ -28,6 +28,14 @@ TYPE_NAMES = (
 
 
 @dataclass(frozen=True)
+class TableOptions:
+    """How a side table is joined, where that should not be inferred."""
+
+    key: tuple[str, ...] = ()  # each a column's name, or "name in train = name in the table"
+    time: str | bool = True  # the column of train before which its rows count; False counts all of them
+
+
+@dataclass(frozen=True)
 class Settings:
     """The keys of competition.toml. Where one is not given, it is inferred from the input files.
 
@@ -47,6 +55,7 @@ class Settings:
         labels: The file in input/ that holds the targets, when train does not.
         encoding: The code page of the files that are not Unicode.
         types: A type for each column that should not be inferred: one of TYPE_NAMES, or a date format.
+        tables: False joins no side table, a list joins only those, and a table corrects some.
         exclude: Models to leave out of the stack.
         trust: External predictions to stack although they score implausibly well.
         extra: A file of more labelled rows, which join the training folds and are never scored.
@@ -68,10 +77,18 @@ class Settings:
     labels: str | None = None
     encoding: str | None = None
     types: dict[str, str] = field(default_factory=dict)
+    tables: bool | tuple[str, ...] | dict[str, Any] = True
     exclude: tuple[str, ...] = ()
     trust: tuple[str, ...] = ()
     extra: str | None = None
     extra_weight: float = 1.0
+
+    @property
+    def table_options(self) -> dict[str, TableOptions | None]:
+        """For each side table that `tables` names; None for one that it turns off."""
+        if isinstance(self.tables, dict):
+            return {name: _table_options(entry) for name, entry in self.tables.items()}
+        return {} if isinstance(self.tables, bool) else dict.fromkeys(self.tables, TableOptions())
 
 
 KEYS = tuple(each.name for each in fields(Settings))
@@ -192,6 +209,33 @@ def _is_type(name: Any) -> bool:
     return isinstance(name, str) and re.fullmatch(r"[^%]*(%[aAbBdfHIjmMpSUwWyYzZ][^%]*)+", name) is not None
 
 
+def _tables(value: Any) -> bool | tuple[str, ...] | dict[str, Any] | None:
+    if isinstance(value, bool):
+        return value
+    try:
+        if not isinstance(value, dict):
+            return _names(value) or False
+        for entry in value.values():
+            _table_options(entry)
+    except ValueError:
+        raise ValueError(
+            'false, a list of files, or a table like { "notes.csv" = false, "shops.csv" = "shop_id", '
+            '"visits.csv" = { key = ["shop_id"], time = "date" } }'
+        ) from None
+    return dict(value) or None
+
+
+def _table_options(entry: Any) -> TableOptions | None:
+    if isinstance(entry, bool):
+        return TableOptions() if entry else None
+    if not isinstance(entry, dict):
+        entry = {"key": entry}
+    time = entry.get("time", True)
+    if not set(entry) <= {"key", "time"} or not isinstance(time, str | bool):
+        raise ValueError("key or time")
+    return TableOptions(_names(entry.get("key", [])) or (), time)
+
+
 def _to_integer(value: Any) -> int | None:
     """The command line gives its numbers as text."""
     if isinstance(value, str) and value.removeprefix("-").isdecimal():
@@ -206,6 +250,7 @@ VALIDATORS: dict[str, Callable[[Any], Any]] = {
     "positive": _label,
     "encoding": _encoding,
     "types": _types,
+    "tables": _tables,
     "folds": _folds,
     "seed": _seed,
     "extra_weight": _positive_number,

@@ -77,7 +77,7 @@ def read_extra_rows(
             hint = suggestion(name, table.columns)
             raise InputError(f"{place} has no column {name!r}.{hint} Name its target as the training file does.")
     missing = [name for name in schema.types if name not in table.frame.columns]
-    if len(missing) == len(schema.types):
+    if missing and len(missing) == len(schema.types):
         raise InputError(f"{place} has none of the features {listed(missing)}. Rename its columns.")
     y = encode_target(table, target, metric)
     labelled = is_labelled(y)

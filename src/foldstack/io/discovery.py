@@ -1,16 +1,18 @@
 """Which files in input/ are train, test and the sample submission."""
 
+import ast
 import io
 import os
 import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from foldstack.core.errors import InputError, suggestion
-from foldstack.core.folder import Folder
+from foldstack.core.folder import NUMBERED, Folder
 from foldstack.io.sources import Source, is_table, refusing_damage, unpack
 
 MAX_NESTED_ZIPS = 3
@@ -81,7 +83,7 @@ def find_source(folder: Folder, name: str) -> Source:
         if path.is_file():
             return Source(path)
     sources = list_sources(folder)
-    matches = [source for source in sources if _relative_name(source, directory).lower() == name.lower()]
+    matches = [source for source in sources if relative_name(source, directory).lower() == name.lower()]
     matches = matches or [source for source in sources if source.name.lower() == name.lower()]
     matches = matches or [source for source in sources if source.stem == Source(Path(name)).stem]
     if not matches:
@@ -90,6 +92,48 @@ def find_source(folder: Folder, name: str) -> Source:
     if len(matches) > 1:
         raise InputError(f"{name!r} could be any of {_listed(matches, directory)}. Give one of these in full.")
     return matches[0]
+
+
+def tables_in_own_code(folder: Folder) -> list[str]:
+    """Patterns for the stems of the tables that features.py, or a module beside it, names.
+
+    That code gets the joined columns, so this must be known before it can run.
+    """
+    patterns = []
+    for path in sorted(folder.src.glob("*.py")):
+        if not NUMBERED.fullmatch(path.name):
+            with suppress(OSError, SyntaxError, ValueError):
+                patterns += _file_patterns(ast.parse(path.read_bytes()))
+    return sorted(set(patterns))
+
+
+def _file_patterns(code: ast.AST) -> list[str]:
+    """The stems of the tables that the code names, with * for a part that it computes."""
+    patterns, reads_by_variable, words = [], False, []
+    for node in ast.walk(code):
+        text = _string_pattern(node)
+        if text is not None:
+            stem = Source(Path(text or "*")).stem
+            if is_table(text):
+                patterns.append(stem)
+            else:
+                words.append(stem)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("read_input") and node.args:
+            name = _string_pattern(node.args[0])  # it also takes a name without its ending
+            reads_by_variable |= name is None
+            if name:
+                patterns.append(Source(Path(name)).stem)
+    return patterns + [word for word in words if reads_by_variable and "*" not in word]
+
+
+def _string_pattern(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_string_pattern(part) or "*" for part in node.values)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return "".join(_string_pattern(part) or "*" for part in (node.left, node.right))
+    return None
 
 
 def _is_packed_copy(source: Source, other: Source) -> bool:
@@ -108,7 +152,7 @@ def _find_by_pattern(role: str, sources: list[Source], directory: Path) -> Sourc
             raise InputError(
                 f"{directory} has several files that could be the {role} file: {_listed(matches, directory)}. "
                 f'Choose one in competition.toml, whose keys are train, test and sample: {role} = "'
-                f'{_relative_name(matches[0], directory)}".'
+                f'{relative_name(matches[0], directory)}".'
             )
         if matches:
             return matches[0]
@@ -152,9 +196,9 @@ def _tables_in(source: Source) -> Iterator[Source]:
             yield from _tables_in(Source(source.path, (*source.members, member)))
 
 
-def _relative_name(source: Source, directory: Path) -> str:
+def relative_name(source: Source, directory: Path) -> str:
     return "/".join([source.path.relative_to(directory).as_posix(), *source.members])
 
 
 def _listed(sources: list[Source], directory: Path) -> str:
-    return ", ".join(_relative_name(source, directory) for source in sources[:12]) or "none"
+    return ", ".join(relative_name(source, directory) for source in sources[:12]) or "none"

@@ -142,7 +142,7 @@ def read_table(
     attrs = {}
     if content.startswith(WORKBOOK_SIGNATURES):
         raise InputError(f"{name} is a workbook or an archive, not a table. Save the sheet as CSV, or unpack it.")
-    if content.startswith(b"PAR1\x15") or re.search(r"\.(parquet|pq)\b", name.lower()):
+    if _is_parquet(content, name):
         cells = _read_parquet(content, name)
         header = cells.column_names
     else:
@@ -157,6 +157,20 @@ def read_table(
     table = _to_pandas(_with_header(cells, header, name))
     table.attrs = attrs
     return table
+
+
+def read_header(source: Source, code_page: str | None = None) -> list[str]:
+    """The names of a table's columns. Of a text file, only the start is read."""
+    head = unpack(source, limit=delimited.HEAD_BYTES)
+    if len(head) < delimited.HEAD_BYTES or _is_parquet(head, source.name) or b"\0" in head:
+        return list(read_table(source, code_page).columns)
+    whole_lines = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+    header = delimited.read_layout(to_utf8(whole_lines, source.name, code_page)[0], source.name).header
+    return [name.strip(PADDING) for name in header if name]
+
+
+def _is_parquet(content: bytes, name: str) -> bool:
+    return content.startswith(b"PAR1\x15") or re.search(r"\.(parquet|pq)\b", name.lower()) is not None
 
 
 def _check_width(columns: int, name: str) -> None:

@@ -59,6 +59,10 @@ class Schema:
                 parsed[name] = columns[name].parse_strictly(column_type, reason)
         return self._typed_table(table, columns, parsed)
 
+    def subset(self, names: list[str]) -> "Schema":
+        """The schema of those columns that are among `names`."""
+        return replace(self, types={name: kind for name, kind in self.types.items() if name in names})
+
     def _fit_column(self, name: str, columns: list[RawColumn]) -> list[Parsed]:
         declared = self.declared.get(name)
         self.types[name], parsed = parse_declared(columns, declared) if declared else infer_type(columns)

@@ -55,8 +55,8 @@ def is_table(name: str) -> bool:
     return bool(endings and endings[1])
 
 
-def unpack(source: Source, keep_zip: bool = False) -> bytes:
-    """The table's bytes, or with `keep_zip` those of the zip that the source names."""
+def unpack(source: Source, keep_zip: bool = False, limit: int = -1) -> bytes:
+    """The table's bytes, or with `keep_zip` those of the zip that the source names. `limit` takes only the first."""
     with refusing_damage(source), ExitStack() as stack:
         file = stack.enter_context(source.path.open("rb"))
         size = source.path.stat().st_size
@@ -65,7 +65,7 @@ def unpack(source: Source, keep_zip: bool = False) -> bytes:
         layers = Path(source.name.lower()).suffixes
         is_compressed = source.name.lower().endswith((".zip", *DECOMPRESSORS))
         if not source.member and not is_compressed:
-            return stream.read()
+            return stream.read(limit)
         for member in source.members:
             stream = stack.enter_context(_open_member(source, stream, member, file))
         for layer in reversed(layers):
@@ -75,7 +75,7 @@ def unpack(source: Source, keep_zip: bool = False) -> bytes:
                 stream = stack.enter_context(DECOMPRESSORS[layer](stream))
             else:
                 break
-        return _read_all(source, stream, file).getvalue()
+        return stream.read(limit) if limit > 0 else _read_all(source, stream, file).getvalue()
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def _has_ids(competition: Competition, path: Path, ids: pd.Index) -> bool:
     id_spec = competition.id_spec
     if not id_spec.columns or list(ids) != list(row_numbers(len(ids), id_spec.first_number)):
         return bool(id_spec.columns)
-    return all(map(RawTable.read(path).find, id_spec.columns))
+    return all(map(RawTable.read(path, competition.code_page).find, id_spec.columns))
 
 
 def _row_keys(rows: pd.DataFrame) -> pd.MultiIndex:
