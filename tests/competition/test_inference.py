@@ -328,7 +328,8 @@ def test_the_first_stage_needs_no_model_library_and_status_no_data_library(conte
     (contest.folder / "competition.toml").write_text('metric = "auc"\n')
     for code in (
         "import foldstack; foldstack.make_folds(); assert not {'sklearn', 'scipy'} & set(sys.modules)",
-        "from foldstack.competition.stamps import *; assert known_keys(Folder(Path())) and 'numpy' not in sys.modules",
+        "from foldstack.competition.keys import *; from pathlib import Path;"
+        "assert known_keys(Folder(Path.cwd())) and 'numpy' not in sys.modules",
     ):
         subprocess.run([sys.executable, "-c", f"import sys; {code}"], cwd=contest.folder, check=True)
 

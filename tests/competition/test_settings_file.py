@@ -64,4 +64,4 @@ def test_the_demo_keeps_to_its_own_folder_and_runs_the_roots_scripts(tmp_path):
     assert {kind.name for kind in found.schema.types.values()} == {"NUMBER", "STRING", "DATE"}
     assert 0.2 < found.y.mean() < 0.8 and (demo.src / "20_mine.py").exists()
     assert {path.name for path in tmp_path.iterdir()} == {"src", ".demo"}
-    assert load_competition(demo_folder(Folder(tmp_path))).stamp == found.stamp
+    assert load_competition(demo_folder(Folder(tmp_path))).inputs == found.inputs
