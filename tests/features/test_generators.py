@@ -129,8 +129,8 @@ def test_with_time_a_feature_knows_only_the_past(contest):
     data = dataset(contest, table, "rmse", time="day")
     frame = features(data, View.ENCODED, CUSTOM[:1], FoldSpec(-1))
     for name in ("target_mean(shop)", "shop_mean"):
-        assert frame[name][400:920].max() < 0.1 * frame[name].max() + 0.4
-        assert frame[name][1000:].min() > 0.5
+        before_the_jump, after_it = frame[name][400:1000], frame[name][1000:]
+        assert after_it.min() - before_the_jump.max() > 0.05
 
 
 def test_integer_codes_and_their_pairs_are_found_without_a_hint(contest):

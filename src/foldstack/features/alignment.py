@@ -73,7 +73,8 @@ def _stored_values(data: Dataset) -> Iterator[tuple[Extractor, pd.Series]]:
     encoded = {categorical.extractor for categorical in data.preprocessor.categoricals}
     for position, extractor in enumerate(data.preprocessor.numbers):
         if extractor not in encoded:
-            yield extractor, pd.Series(data.base.numbers[rows, position].astype(float))
+            values = data.preprocessor.number_ranges[position].inverse(data.base.numbers[rows, position])
+            yield extractor, pd.Series(values)
 
 
 def _is_same(stored: pd.Series, extractor: Extractor, column: pd.Series) -> bool:

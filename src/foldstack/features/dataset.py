@@ -7,9 +7,9 @@ import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.core.serialization import stored_as
-from foldstack.features.extra_rows import leak_mask
+from foldstack.features.extra_rows import ExtraRows, place_extra_rows
 from foldstack.features.preprocessing import BaseFeatures, Preprocessor
-from foldstack.features.scaling import PiecewiseLinearEncoder, Scaler, subsample
+from foldstack.features.scaling import Float32Range, PiecewiseLinearEncoder, Scaler, subsample, to_float32
 from foldstack.folds.folds import Folds
 from foldstack.io.schema import Schema
 from foldstack.metrics.losses import Loss, Transform
@@ -46,6 +46,7 @@ class ParentPredictions:
     names: list[str]
     values: np.ndarray  # for every row of the dataset
     scaler: Scaler
+    ranges: list[Float32Range]
 
 
 @stored_as("dataset")
@@ -62,7 +63,7 @@ class Dataset:
     seed: int
     y: np.ndarray
     weights: np.ndarray | None
-    leak_mask: np.ndarray  # (fold, extra row): that fold must not train on it
+    extra: ExtraRows
     columns: list[str]  # the input's and the competitor's, in their order
     preprocessor: Preprocessor
     base: BaseFeatures
@@ -92,7 +93,8 @@ class Dataset:
     def split(self, spec: FoldSpec) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows, and of the validation rows."""
         if spec.fold == ALL_ROWS:
-            return np.arange(len(self.y)), np.arange(0)
+            usable_extra = self.train_count + np.flatnonzero(~self.extra.in_test)
+            return np.concatenate([np.arange(self.train_count), usable_extra]), np.arange(0)
         train, valid = self.folds.split(spec.fold)
         if spec.inner_holdout:
             parts = self.folds.inner_split(train, HOLDOUT_PARTS, self.seed)
@@ -101,15 +103,20 @@ class Dataset:
         if spec.also_held_out:
             is_held_out = np.isin(self.folds.labels, spec.held_out)
             train, valid = train[~is_held_out[train]], np.flatnonzero(is_held_out)
-        safe_extra = np.flatnonzero(~self.leak_mask[spec.held_out].any(axis=0))
+        safe_extra = np.flatnonzero(~self.extra.leak_mask[spec.held_out].any(axis=0))
         return np.concatenate([train, self.train_count + safe_extra]), valid
 
     def inner_folds(self, rows: np.ndarray, count: int) -> np.ndarray:
         """An inner fold for each of these training rows, which respects the folds' groups and time order."""
         is_train = rows < self.train_count
-        parts = np.arange(len(rows)) % count if self.folds.times is None else np.zeros(len(rows), int)
-        parts[is_train] = self.folds.inner_split(rows[is_train], count, self.seed)
-        return parts
+        by_row = np.full(len(self.y), -1)
+        by_row[rows[is_train]] = self.folds.inner_split(rows[is_train], count, self.seed)
+        # An extra row joins its anchor. Without one it counts as the earliest, or is spread with its own group.
+        anchors = self.extra.anchors
+        inherited = np.where(anchors >= 0, by_row[anchors], -1)
+        otherwise = self.extra.groups % count if self.folds.times is None else 0
+        by_row[self.train_count :] = np.where(inherited >= 0, inherited, otherwise)
+        return by_row[rows]
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """Rows that all weigh nothing count equally."""
@@ -128,7 +135,8 @@ class Dataset:
         if self.frame is not None:
             data = replace(data, frame=pd.concat([self.frame, frame[list(self.frame)]], ignore_index=True))
         if self.parents is not None:
-            values = np.vstack([self.parents.values, frame[self.parents.names].to_numpy(np.float32)])
+            added = to_float32(frame[self.parents.names].to_numpy().T, self.parents.ranges, len(frame))
+            values = np.vstack([self.parents.values, added])
             data = replace(data, parents=replace(self.parents, values=values))
         return data
 
@@ -138,8 +146,9 @@ class Dataset:
             return self
         values = self.parents.values.copy()
         for name, predictions in nested.items():
-            column = values[: len(predictions), self.parents.names.index(name)]
-            np.copyto(column, predictions, where=~np.isnan(predictions))
+            position = self.parents.names.index(name)
+            column = values[: len(predictions), position]
+            np.copyto(column, self.parents.ranges[position].transform(predictions), where=~np.isnan(predictions))
         return replace(self, parents=replace(self.parents, values=values))
 
 
@@ -167,8 +176,9 @@ def build_dataset(
     sample = subsample(base.numbers)
     parents = None
     if parent_predictions:
-        values = np.stack(list(parent_predictions.values()), axis=1, dtype=np.float32)
-        parents = ParentPredictions(list(parent_predictions), values, Scaler.fit(values))
+        ranges = [Float32Range.fit(column) for column in parent_predictions.values()]
+        values = to_float32(parent_predictions.values(), ranges, len(frame))
+        parents = ParentPredictions(list(parent_predictions), values, Scaler.fit(values), ranges)
     return Dataset(
         key=key,
         schema=competition.schema,
@@ -179,7 +189,7 @@ def build_dataset(
         seed=competition.settings.seed,
         y=y,
         weights=weights,
-        leak_mask=leak_mask(competition, folds),
+        extra=place_extra_rows(competition, folds),
         columns=list(frame),
         preprocessor=preprocessor,
         base=base,

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from scipy import sparse
 
 from foldstack.core.serialization import stored_as
 from foldstack.features.extractors import Extractor, TextLength, date_extractors, overlaps_test, token_extractors
-from foldstack.features.scaling import subsample
+from foldstack.features.scaling import Float32Range, subsample, to_float32
 from foldstack.features.text import Tfidf, fit_tfidf, is_free_text
 
 FEW_LEVELS = 32  # up to here, a category is one-hot encoded or given to a booster as it is
@@ -19,7 +20,6 @@ MAX_NUMERIC_CATEGORICALS = 100
 MIN_REPEATED_STRINGS = 0.05  # the share of rows whose value occurs again; with fewer there is nothing to encode
 MIN_REPEATED_NUMBERS = 0.3
 MIN_COUNTED_NUMBERS = 200  # distinct values; the count of a common level only renames it
-LARGEST = 1e30  # leaves room in float32
 SAMPLE_ROWS = 5000
 MIN_GROUP_COLUMNS = 4
 MIN_ZERO_SHARE = 0.3  # of a column of amounts
@@ -91,6 +91,8 @@ class Preprocessor:
     texts: list[Tfidf] = field(default_factory=list)
     counted: list[int] = field(default_factory=list)  # the categoricals that get a count feature
     column_groups: dict[str, list[int]] = field(default_factory=dict)  # the numbers that get row statistics
+    number_ranges: list[Float32Range] = field(default_factory=list)
+    summary_ranges: list[Float32Range] = field(default_factory=list)
 
     def fit_transform(
         self, frame: pd.DataFrame, labelled_count: int, id_column: str, forecasting: bool
@@ -108,7 +110,10 @@ class Preprocessor:
         for position, categorical in enumerate(self.categoricals):
             if categorical.size > (FEW_LEVELS if categorical.is_string else MIN_COUNTED_NUMBERS):
                 self.counted.append(position)
-        self.column_groups = _column_groups(self.numbers, self._numbers(subsample(frame, SAMPLE_ROWS)))
+        sample = subsample(frame, SAMPLE_ROWS)
+        self.column_groups = _column_groups(self.numbers, list(self._numbers(sample)))
+        self.summary_ranges = [Float32Range()] * len(self.counted)
+        self.summary_ranges += map(Float32Range.fit, self._row_statistics(sample))
         return self._assemble(frame, matrices)
 
     def transform(self, frame: pd.DataFrame) -> BaseFeatures:
@@ -156,6 +161,7 @@ class Preprocessor:
             is_categorical = repeated_share >= MIN_REPEATED_STRINGS
         else:
             self.numbers.append(extractor)
+            self.number_ranges.append(Float32Range.fit(values.to_numpy()))
             has_room = len(self.categoricals) < MAX_NUMERIC_CATEGORICALS
             is_categorical = repeated_share >= MIN_REPEATED_NUMBERS and has_room
         if not is_categorical:
@@ -165,14 +171,23 @@ class Preprocessor:
         overlaps = overlaps_test(codes, labelled_count)
         self.categoricals.append(Categorical(extractor, levels[order], counts[order], is_string, overlaps))
 
-    def _numbers(self, frame: pd.DataFrame) -> np.ndarray:
-        numbers = np.empty((len(frame), len(self.numbers)), np.float32)
-        for position, extractor in enumerate(self.numbers):
-            numbers[:, position] = extractor.extract(frame[extractor.column]).to_numpy().clip(-LARGEST, LARGEST)
-        return numbers
+    def _numbers(self, frame: pd.DataFrame) -> Iterator[np.ndarray]:
+        for extractor in self.numbers:
+            yield extractor.extract(frame[extractor.column]).to_numpy()
+
+    def _row_statistics(self, frame: pd.DataFrame) -> Iterator[np.ndarray]:
+        """For each group of columns, in the order of ROW_STATISTICS."""
+        for members in self.column_groups.values():
+            values = np.empty((len(members), len(frame)))
+            for row, member in zip(values, members, strict=True):
+                # Through float32, as the models get them.
+                member_range = self.number_ranges[member]
+                row[:] = member_range.inverse(member_range.transform(frame[self.numbers[member].column].to_numpy()))
+            values[np.isnan(values)] = 0
+            yield from (values.sum(axis=0), values.max(axis=0), values.std(axis=0), (values != 0).sum(axis=0))
 
     def _assemble(self, frame: pd.DataFrame, tfidf_matrices: list[sparse.csr_matrix]) -> BaseFeatures:
-        numbers = self._numbers(frame)
+        numbers = to_float32(self._numbers(frame), self.number_ranges, len(frame))
         codes = np.empty((len(frame), len(self.categoricals)), np.int32, order="F")
         for position, categorical in enumerate(self.categoricals):
             extractor = categorical.extractor
@@ -181,11 +196,10 @@ class Preprocessor:
         for position in self.counted:
             counts = np.append(self.categoricals[position].counts, 1)  # an unseen level occurs once
             summaries.append(counts[codes[:, position]])
-        for members in self.column_groups.values():
-            summaries += _row_statistics(numbers[:, members])
+        summaries += self._row_statistics(frame)
         no_text = sparse.csr_matrix((len(frame), 0), dtype=np.float32)
         tfidf = sparse.hstack([no_text, *tfidf_matrices], "csr")
-        return BaseFeatures(numbers, as_matrix(summaries, len(frame)), codes, tfidf)
+        return BaseFeatures(numbers, to_float32(summaries, self.summary_ranges, len(frame)), codes, tfidf)
 
 
 def describe_extractor(extractor: Extractor) -> Feature:
@@ -225,10 +239,10 @@ def _commonest_first(levels: pd.Index, counts: np.ndarray) -> np.ndarray:
     return np.lexsort((hashes, -counts))
 
 
-def _column_groups(extractors: list[Extractor], sample: np.ndarray) -> dict[str, list[int]]:
+def _column_groups(extractors: list[Extractor], sample: list[np.ndarray]) -> dict[str, list[int]]:
     """Columns that look like the same kind of thing, so that their sum means something."""
     groups = defaultdict(list)
-    for position, (extractor, column) in enumerate(zip(extractors, sample.T, strict=True)):
+    for position, (extractor, column) in enumerate(zip(extractors, sample, strict=True)):
         values = column[~np.isnan(column)]
         if not extractor.is_whole_column or not len(values):
             continue
@@ -240,9 +254,3 @@ def _column_groups(extractors: list[Extractor], sample: np.ndarray) -> dict[str,
         elif stem != extractor.name:
             groups[f"{stem}*"].append(position)
     return {name: members for name, members in groups.items() if len(members) >= MIN_GROUP_COLUMNS}
-
-
-def _row_statistics(values: np.ndarray) -> list[np.ndarray]:
-    """In the order of ROW_STATISTICS."""
-    filled = np.nan_to_num(values.astype(float), copy=False)
-    return [filled.sum(axis=1), filled.max(axis=1), filled.std(axis=1), (filled != 0).sum(axis=1)]

@@ -249,7 +249,8 @@ class Table:
             features.append(Feature(name, (categorical.extractor.column,)))
         if self._is_binned:
             for position, start in zip(self.data.piecewise.columns, self.data.piecewise.starts, strict=True):
-                features.append(Feature(f"bin({numbers[position].name} from {start:g})", numbers[position].sources))
+                edge = preprocessor.number_ranges[position].inverse(start)
+                features.append(Feature(f"bin({numbers[position].name} from {edge:g})", numbers[position].sources))
         return features
 
     def _codes(self, rows: np.ndarray, positions: list[int]) -> np.ndarray:

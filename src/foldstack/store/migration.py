@@ -165,7 +165,6 @@ RENAMED = {
     "features.columns.Columns": ("base_features", "numbers summaries codes=keys tfidf=text"),
     "features.scaling.Scaler": ("scaler", "log_unit=unit mean std=spread"),
     "features.scaling.Ramps": ("piecewise_linear_encoder", "columns starts widths"),
-    "features.parents.Parents": ("parent_predictions", "names values scaler"),
     "training.heads.Constant": ("constant", "value"),
     "models.light_gbm._LightGBMFit": ("lightgbm", "text n_classes=classes is_plain_sum rounds"),
     "models.xg_boost._XGBoostFit": ("xgboost", "ubj=raw rounds"),
@@ -361,7 +360,14 @@ def _converted(old: Any) -> Any:
     return _new(kind, **fields)
 
 
+def _unchanged(count: int) -> list[Any]:
+    """Format 1 cast every column to float32 as it was."""
+    return [_new("float32_range")] * count
+
+
 def _dataset(old: Any) -> Any:
+    from foldstack.features.extra_rows import ExtraRows
+
     numbers, categoricals = _converted(old.featurizer.numbers), _converted(old.featurizer.keys)
     texts = []
     for terms in old.featurizer.terms:
@@ -369,15 +375,21 @@ def _dataset(old: Any) -> Any:
         texts.append(_new("tfidf", ngrams, terms.buckets, terms.rarity))
     counted = [index for index, column in enumerate(categoricals) if column.size > (32 if column.is_string else 200)]
     extractors = [*numbers, *(categorical.extractor for categorical in categoricals)]
-    same = ("key", "schema", "target", "folds", "seed", "y", "weights", "scaler", "known_count", "frame", "parents")
+    ranges = _unchanged(len(numbers)), _unchanged(old.columns.summaries.shape[1])
+    parents = old.parents
+    if parents is not None:
+        scaler = _converted(parents.scaler)
+        parents = _new("parent_predictions", parents.names, parents.values, scaler, _unchanged(len(parents.names)))
+    same = ("key", "schema", "target", "folds", "seed", "y", "weights", "scaler", "known_count", "frame")
     return _new(
         "dataset",
         **{name: _converted(getattr(old, name)) for name in same},
         loss=old.metric.loss,
         transform=_converted(old.metric.transform),
-        leak_mask=old.barred,
+        extra=ExtraRows.unrelated(old.barred),
+        parents=parents,
         columns=list(dict.fromkeys(extractor.column for extractor in extractors)),
-        preprocessor=_new("preprocessor", numbers, categoricals, texts, counted, old.featurizer.families),
+        preprocessor=_new("preprocessor", numbers, categoricals, texts, counted, old.featurizer.families, *ranges),
         base=_converted(old.columns),
         piecewise=_converted(old.ramps),
         numbers_with_missing=old.with_blanks,
@@ -399,14 +411,18 @@ def _fold_model(old: Any, data: Any, generators: Any, cached: Any) -> Any:
     spec = _new("fold_spec", *old.cut.arguments)
     fold = TrainingFold(data, spec, generators, cached)
     fold.inner_folds = _inner_folds(data, fold.rows)
+    fold.targets = [_new("encoded_target", target.column, target.class_index) for target in fold.targets]
     blocks = []
     if old.selection is not None:
         formulas = [_new("formula", *formula) for formula in old.selection.formulas]
         selection = interactions.Selection(old.selection.encoded, old.selection.counted, formulas)
         blocks.append(interactions.fit_selection(fold, selection))
-    for generator in (text_score.GENERATOR, neighbours.GENERATOR, *generators):
+    for generator in (text_score.GENERATOR, neighbours.GENERATOR):
         if generator.is_used(data, old.view):
             blocks.append(generator.fit_transform(fold))
+    for generator in generators:
+        names, values = generator.cross_fit(fold)
+        blocks.append([(_new("custom_features", generator.index, names, _unchanged(len(names))), values)])
     sample = fold.rows[:: max(1, len(fold.rows) // 10_000)]
     feature_steps = []
     for block in filter(None, blocks):

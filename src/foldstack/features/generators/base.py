@@ -68,6 +68,8 @@ class EncodedTarget:
 
     column: int
     class_index: int | None = None
+    mean: float = 0.0  # a numeric target is standardised, so that its unit and offset make no difference
+    std: float = 1.0
 
     def suffix(self, data: Dataset) -> str:
         """Tells apart the columns of one step."""
@@ -112,16 +114,37 @@ class TrainingFold:
     @cached_property
     def targets(self) -> list[EncodedTarget]:
         """The first targets, or the commonest classes."""
-        if self.data.target.task is not Task.MULTICLASS:
-            return [EncodedTarget(column) for column in range(self.y.shape[1])][:MAX_ENCODED_TARGETS]
-        commonest_first = np.argsort(-np.bincount(self.y[:, 0].astype(int)), kind="stable")
-        return [EncodedTarget(0, int(index)) for index in commonest_first[:MAX_ENCODED_TARGETS]]
+        if self.data.target.task is Task.MULTICLASS:
+            commonest_first = np.argsort(-np.bincount(self.y[:, 0].astype(int)), kind="stable")
+            return [EncodedTarget(0, int(index)) for index in commonest_first[:MAX_ENCODED_TARGETS]]
+        targets = []
+        for column, values in enumerate(self._transformed_y.T[:MAX_ENCODED_TARGETS]):
+            known = values[~np.isnan(values)]
+            if self.data.target.is_classification or not len(known):
+                targets.append(EncodedTarget(column))
+            else:
+                targets.append(EncodedTarget(column, None, float(known.mean()), float(known.std()) or 1.0))
+        return targets
 
     def target_values(self, targets: list[EncodedTarget]) -> np.ndarray:
-        """A column for each, on the scale that models are trained on."""
+        """A column for each, after the metric's transform. A row that lacks a target gets its mean."""
         if self.data.target.task is Task.MULTICLASS:
             return (self.y == [target.class_index for target in targets]).astype(np.float32)
-        return self._transformed_y.take([target.column for target in targets], axis=1)
+        values = self._transformed_y.take([target.column for target in targets], axis=1)
+        for column, target in zip(values.T, targets, strict=True):
+            column -= target.mean
+            column /= target.std
+            is_missing = np.isnan(column)
+            if is_missing.any():
+                column[is_missing] = 0 if is_missing.all() else column[~is_missing].mean()
+        return values
+
+    def target_weights(self, target: EncodedTarget) -> np.ndarray:
+        """`weights`, but 0 for the rows that lack this target, unless no weight would be left."""
+        is_missing = np.isnan(self.y[:, target.column])
+        if not is_missing.any() or not self.weights[~is_missing].any():
+            return self.weights
+        return np.where(is_missing, 0, self.weights)
 
     @cached_property
     def _transformed_y(self) -> np.ndarray:
@@ -151,7 +174,7 @@ class TrainingFold:
         time folds, the earliest rows have no past and get NaN.
         """
         for_others = fit_predict(np.ones(len(self.rows), bool), self.other_rows)
-        values = np.full((self.data.row_count, for_others.shape[1]), np.nan, np.float32)
+        values = np.full((self.data.row_count, for_others.shape[1]), np.nan, for_others.dtype)
         values[self.other_rows] = for_others
         for is_fitted, is_held_out in self.inner_splits():
             rows = self.rows[is_held_out]

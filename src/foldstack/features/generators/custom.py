@@ -22,6 +22,7 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
 from foldstack.features.preprocessing import Feature
+from foldstack.features.scaling import Float32Range, to_float32
 from foldstack.features.views import View
 
 TARGET_FUNCTION = "add_target_features"
@@ -75,6 +76,7 @@ class _TargetFunction:
 class CustomFeatures:
     generator: int  # its index among the model's custom generators
     names: list[str]
+    ranges: list[Float32Range]
 
     def describe(self, data: Dataset) -> list[Feature]:
         return [Feature(name, (name,), is_original=True) for name in self.names]
@@ -85,7 +87,7 @@ class CustomFeatures:
         generator = fold.custom_generators[self.generator]
         assert isinstance(generator, CustomGenerator)
         columns = generator.fit_predict(fold, np.ones(len(fold.rows), bool), rows)
-        return generator.in_order(columns, self.names)
+        return to_float32(_in_order(columns, self.names).T, self.ranges, len(rows))
 
 
 class CustomGenerator(FeatureGenerator):
@@ -106,19 +108,25 @@ class CustomGenerator(FeatureGenerator):
         return True
 
     def fit_transform(self, fold: TrainingFold) -> list[Generated]:
+        names, values = self.cross_fit(fold)
+        ranges = [Float32Range.fit(column[fold.rows]) for column in values.T]
+        return [(CustomFeatures(self.index, names, ranges), to_float32(values.T, ranges, len(values)))]
+
+    def cross_fit(self, fold: TrainingFold) -> tuple[list[str], np.ndarray]:
+        """The names of its columns, and their values for every row of the dataset."""
         names: list[str] = []
 
         def fit_predict(is_fitted: np.ndarray, rows: np.ndarray) -> np.ndarray:
             columns = self.fit_predict(fold, is_fitted, rows)
             if not names:
                 names.extend(columns)
-            return self.in_order(columns, names)
+            return _in_order(columns, names)
 
         if self.uses_target:
             values = fold.cross_fit(fit_predict)
         else:
             values = fit_predict(np.ones(len(fold.rows), bool), np.arange(fold.data.row_count))
-        return [(CustomFeatures(self.index, names), values)]
+        return names, values
 
     def fit_predict(self, fold: TrainingFold, is_fitted: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
         """Fit a fresh copy on the training rows in the mask, and transform `rows`."""
@@ -131,11 +139,6 @@ class CustomGenerator(FeatureGenerator):
         with _global_seed(fold.data.seed):
             transformer.fit(known, y if self.uses_target else None)
             return self._matched_by_index(transformer.transform(wanted), index)
-
-    def in_order(self, columns: pd.DataFrame, names: list[str]) -> np.ndarray:
-        """A column that one fit lacks, such as that of a rare level, is missing for its rows."""
-        values = columns.reindex(columns=names).to_numpy(np.float32, na_value=np.nan)
-        return np.where(np.isinf(values), np.nan, values)
 
     def _matched_by_index(self, result: Any, index: pd.Index) -> pd.DataFrame:
         columns = pd.DataFrame(result.toarray() if sparse.issparse(result) else result)
@@ -154,6 +157,12 @@ class CustomGenerator(FeatureGenerator):
         if not is_renumbered:
             raise InputError(f"{self.name} returned rows with another index than it got. Keep the index of `rows`.")
         return columns
+
+
+def _in_order(columns: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """A column that one fit lacks, such as that of a rare level, is missing for its rows."""
+    values = columns.reindex(columns=names).to_numpy(float, na_value=np.nan)
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def _seeded_copy(transformer: Any, seed: int) -> Any:

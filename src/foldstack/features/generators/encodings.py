@@ -34,11 +34,11 @@ class TargetEncoding:
         data = fold.data
         codes = data.preprocessor.combine_codes(data.base.codes, self.categoricals)
         train_codes, level_count = codes[fold.rows], int(codes.max()) + 1
-        level_weights = np.bincount(train_codes, fold.weights, level_count)
         columns = []
         for index, y in enumerate(fold.target_values(self.targets).T):
-            prior = self.priors[index]
-            level_sums = np.bincount(train_codes, (y.astype(float) - prior) * fold.weights, level_count)
+            prior, weights = self.priors[index], fold.target_weights(self.targets[index])
+            level_weights = np.bincount(train_codes, weights, level_count)
+            level_sums = np.bincount(train_codes, (y.astype(float) - prior) * weights, level_count)
             level_means = prior + level_sums / (level_weights + self.smoothings[index])
             column = _on_output_scale(level_means[codes[rows]], data)
             columns.append(_rounded(column, self.rounding_steps[index]))
@@ -57,14 +57,16 @@ def fit_target_encoding(fold: TrainingFold, categoricals: tuple[int, ...], codes
         with_own_fold = by_cell.cumsum(axis=1) if fold.is_time_ordered else by_level[:, None]
         return by_level, (with_own_fold - by_cell).ravel()[cells]
 
-    level_weights, out_of_fold_weights = sums(fold.weights)
+    weight_sums = sums(fold.weights)
     priors, smoothings, rounding_steps, columns = [], [], [], []
-    for y in fold.target_values(fold.targets).T:
+    for target, y in zip(fold.targets, fold.target_values(fold.targets).T, strict=True):
+        weights = fold.target_weights(target)
+        level_weights, out_of_fold_weights = weight_sums if weights is fold.weights else sums(weights)
         # One prior for all: a mean per inner fold would differ between them, and so leak their targets.
-        prior = float(np.average(y, weights=fold.weights))
+        prior = float(np.average(y, weights=weights))
         centred = y.astype(float) - prior
-        level_sums, out_of_fold_sums = sums(centred * fold.weights)
-        smoothing = _smoothing(level_sums, level_weights, np.average(centred**2, weights=fold.weights))
+        level_sums, out_of_fold_sums = sums(centred * weights)
+        smoothing = _smoothing(level_sums, level_weights, np.average(centred**2, weights=weights))
         deviations = (level_sums / (level_weights + smoothing))[codes]
         deviations[fold.rows] = out_of_fold_sums / (out_of_fold_weights + smoothing)
         column = _on_output_scale(prior + deviations, fold.data)

@@ -82,7 +82,9 @@ def select(fold: TrainingFold) -> Selection:
     singles = search.select_singles()
     candidate_pairs = search.candidate_pairs(singles)
     singles += [single for single in search.high_cardinality() if single not in singles]
-    formulas = select_formulas(numbers, search.scorer.residuals, gains[: numbers.shape[1]])
+    formulas = select_formulas(
+        numbers, data.preprocessor.number_ranges, search.scorer.residuals, gains[: numbers.shape[1]]
+    )
     interactions = search.select_pairs_and_triples(candidate_pairs)
     counted = search.select_counts(candidate_pairs, interactions)
     counted += [combination for combination in id_combinations if len(combination) > 1]
@@ -178,5 +180,6 @@ def _may_be_id(categorical: Categorical) -> bool:
         return False
     if categorical.is_string:
         return True
-    is_count = categorical.levels[0] == 0 and (np.diff(categorical.counts[:4]) < 0).all()  # mostly none, then one, two
+    counts = categorical.counts[~categorical.levels.isna()]
+    is_count = counts.argmax() == 0 and (np.diff(counts[:4]) < 0).all()  # mostly none, then one, then two
     return not is_count and bool((categorical.levels.dropna() % 1 == 0).all())

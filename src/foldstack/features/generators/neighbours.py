@@ -82,9 +82,13 @@ class NeighbourDistances:
         squared_norms = (points * points).sum(axis=1, keepdims=True)
         left = np.hstack([points, np.ones_like(squared_norms)])
         right = np.ascontiguousarray(np.hstack([-2 * points[references], squared_norms[references]]).T)
-        groups = data.folds.groups
         reference_index = np.full(len(points), -1)
         reference_index[references] = np.arange(len(references))
+        # An extra row is treated as the training row that it copies, or whose group it shares.
+        anchors, groups = data.extra.anchors, data.folds.groups
+        reference_index[data.train_count : len(data.y)] = np.where(anchors >= 0, reference_index[anchors], -1)
+        if groups is not None:
+            groups = np.concatenate([groups, np.where(anchors >= 0, groups[anchors], -1)])
 
         nearest = np.full((len(points), self.class_count * self.buckets_per_fold), np.inf, np.float32)
         for start in range(0, len(points), CHUNK_ROWS):

@@ -34,9 +34,12 @@ class TextScore:
         by_ngram = tfidf[fold.rows].T
         y = fold.target_values(self.targets)
         centred = (y - y.mean(axis=0)).astype(np.float32)
+        target_weights = np.column_stack([fold.target_weights(target) for target in self.targets]).astype(np.float32)
+        if (target_weights == target_weights[:, :1]).all():  # one product then serves all targets
+            target_weights = target_weights[:, :1]
 
         def score(is_fitted: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            weights = np.where(is_fitted, fold.weights, 0).astype(np.float32)[:, None]
+            weights = np.where(is_fitted[:, None], target_weights, 0)
             shifts = (by_ngram @ (centred * weights)) / (by_ngram @ weights + self.smoothing)
             return tfidf[rows] @ shifts
 
