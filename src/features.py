@@ -5,6 +5,9 @@ To try a feature on one model only, pass it in that script: train(model, feature
 
 import pandas as pd
 
+# Kinds of automatic feature to do without; docs/features.md lists them.
+# skip_features = ["formulas", "row_statistics"]
+
 
 def add_features(rows: pd.DataFrame) -> pd.DataFrame:
     """`rows` holds train and test together, without the target. Return the same rows, with more columns."""

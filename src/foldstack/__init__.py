@@ -11,6 +11,7 @@ if sys.platform == "win32":  # every entry point imports this first; the workers
     raise SystemExit("error: foldstack needs Linux or macOS. On Windows, use WSL: `wsl --install` sets it up.")
 
 if TYPE_CHECKING:
+    from foldstack.commands.features import load_features
     from foldstack.commands.folds import make_folds
     from foldstack.commands.init import init
     from foldstack.commands.predict import predict
@@ -33,6 +34,7 @@ _MODULES = {
     "View": "features.views",
     "init": "commands.init",
     "load_competition": "competition.loading",
+    "load_features": "commands.features",
     "load_predictions": "commands.predictions",
     "make_folds": "commands.folds",
     "metric": "metrics.custom",
@@ -51,6 +53,7 @@ __all__ = [
     "View",
     "init",
     "load_competition",
+    "load_features",
     "load_predictions",
     "make_folds",
     "metric",

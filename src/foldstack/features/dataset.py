@@ -8,7 +8,7 @@ import pandas as pd
 from foldstack.competition.competition import Competition
 from foldstack.core.serialization import stored_as
 from foldstack.features.extra_rows import ExtraRows, place_extra_rows
-from foldstack.features.preprocessing import BaseFeatures, Preprocessor
+from foldstack.features.preprocessing import BaseFeatures, FeatureKind, Preprocessor
 from foldstack.features.scaling import Float32Range, PiecewiseLinearEncoder, Scaler, subsample, to_float32
 from foldstack.folds.folds import Folds
 from foldstack.io.schema import Schema
@@ -159,6 +159,7 @@ def build_dataset(
     frame: pd.DataFrame,
     keep_frame: bool,
     parent_predictions: dict[str, np.ndarray] | None = None,
+    skipped: frozenset[FeatureKind] = frozenset(),
 ) -> Dataset:
     """Fit the features that never see the target.
 
@@ -169,9 +170,10 @@ def build_dataset(
         frame: Train's rows, the extra ones and test's, with the competitor's features.
         keep_frame: Needed for `View.RAW`, and for the competitor's generators.
         parent_predictions: Further columns by name, with a value for each row of `frame`.
+        skipped: The kinds of automatic feature to do without.
     """
     y, weights = _labels_and_weights(competition)
-    preprocessor = Preprocessor()
+    preprocessor = Preprocessor(skipped=skipped)
     base = preprocessor.fit_transform(frame, len(y), competition.id_column, forecasting=folds.times is not None)
     sample = subsample(base.numbers)
     parents = None

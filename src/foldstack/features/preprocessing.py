@@ -4,14 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from foldstack.core.errors import InputError, suggestion
 from foldstack.core.serialization import stored_as
-from foldstack.features.extractors import Extractor, TextLength, date_extractors, overlaps_test, token_extractors
+from foldstack.features.extractors import (
+    CalendarField,
+    Extractor,
+    TextLength,
+    Token,
+    date_extractors,
+    overlaps_test,
+    token_extractors,
+)
 from foldstack.features.scaling import Float32Range, subsample, to_float32
 from foldstack.features.text import Tfidf, fit_tfidf, is_free_text
 
@@ -26,6 +36,35 @@ MIN_ZERO_SHARE = 0.3  # of a column of amounts
 ROW_STATISTICS = ("sum", "max", "std", "nonzero")
 AMOUNTS = "amounts"
 NEIGHBOURS_SOURCE = "(neighbours)"
+
+
+@stored_as("feature_kind")
+class FeatureKind(StrEnum):
+    """The automatic features that `skip_features` in features.py can turn off."""
+
+    CALENDAR = "calendar"
+    TOKENS = "tokens"
+    COUNTS = "counts"
+    ROW_STATISTICS = "row_statistics"
+    TFIDF = "tfidf"
+    TEXT_SCORE = "text_score"
+    TARGET_ENCODING = "target_encoding"
+    INTERACTIONS = "interactions"
+    FORMULAS = "formulas"
+
+    @classmethod
+    def parse(cls, names: Any) -> frozenset["FeatureKind"]:
+        """From a name, or a list of names."""
+        names = names if isinstance(names, list | tuple | set) else [names]
+        known = [kind.value for kind in cls]
+        for name in names:
+            if name not in known:
+                hint = suggestion(str(name), known) or f" The kinds are: {', '.join(known)}."
+                raise InputError(f"skip_features in features.py holds {name!r}, which is no kind of feature.{hint}")
+        return frozenset(map(cls, names))
+
+
+OPTIONAL_EXTRACTORS = {CalendarField: FeatureKind.CALENDAR, Token: FeatureKind.TOKENS}
 
 
 class Feature(NamedTuple):
@@ -93,6 +132,10 @@ class Preprocessor:
     column_groups: dict[str, list[int]] = field(default_factory=dict)  # the numbers that get row statistics
     number_ranges: list[Float32Range] = field(default_factory=list)
     summary_ranges: list[Float32Range] = field(default_factory=list)
+    skipped: frozenset[FeatureKind] = frozenset()
+
+    def makes(self, kind: FeatureKind) -> bool:
+        return kind not in self.skipped
 
     def fit_transform(
         self, frame: pd.DataFrame, labelled_count: int, id_column: str, forecasting: bool
@@ -102,16 +145,19 @@ class Preprocessor:
         for column, values in frame.items():
             extractors = _choose_extractors(str(column), values, labelled_count, column == id_column, forecasting)
             for extractor in extractors:
-                self._add(extractor, extractor.extract(values), labelled_count)
-            if TextLength(str(column)) in extractors:
+                if OPTIONAL_EXTRACTORS.get(type(extractor)) not in self.skipped:
+                    self._add(extractor, extractor.extract(values), labelled_count)
+            if TextLength(str(column)) in extractors and self.makes(FeatureKind.TFIDF):
                 for tfidf, matrix in fit_tfidf(str(column), values):
                     self.texts.append(tfidf)
                     matrices.append(matrix)
         for position, categorical in enumerate(self.categoricals):
-            if categorical.size > (FEW_LEVELS if categorical.is_string else MIN_COUNTED_NUMBERS):
+            has_many_levels = categorical.size > (FEW_LEVELS if categorical.is_string else MIN_COUNTED_NUMBERS)
+            if has_many_levels and self.makes(FeatureKind.COUNTS):
                 self.counted.append(position)
         sample = subsample(frame, SAMPLE_ROWS)
-        self.column_groups = _column_groups(self.numbers, list(self._numbers(sample)))
+        if self.makes(FeatureKind.ROW_STATISTICS):
+            self.column_groups = _column_groups(self.numbers, list(self._numbers(sample)))
         self.summary_ranges = [Float32Range()] * len(self.counted)
         self.summary_ranges += map(Float32Range.fit, self._row_statistics(sample))
         return self._assemble(frame, matrices)

@@ -17,7 +17,14 @@ from scipy import sparse
 
 from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
-from foldstack.features.preprocessing import FEW_LEVELS, NEIGHBOURS_SOURCE, Feature, describe_extractor, group_source
+from foldstack.features.preprocessing import (
+    FEW_LEVELS,
+    NEIGHBOURS_SOURCE,
+    Feature,
+    FeatureKind,
+    describe_extractor,
+    group_source,
+)
 from foldstack.features.scaling import Scaler
 
 MAX_INDICATORS = 400  # dense one-hot columns
@@ -95,20 +102,20 @@ class Table:
 
     def take(self, rows: np.ndarray) -> Any:
         """The model's input for the rows at these positions: an array, a DataFrame or a sparse matrix."""
-        if self.view.form is View.RAW:
-            return self._take_raw(rows)
-        matrix = np.zeros((len(rows), max(1, len(self._dense_features))), np.float32)
-        for start in range(0, len(rows), CHUNK_ROWS):  # in chunks, so that the matrix is the only large copy
-            chunk = slice(start, start + CHUNK_ROWS)
-            parts = [part for part in self._dense_parts(rows[chunk]) if part.size]
-            if parts:
-                np.concatenate(parts, axis=1, out=matrix[chunk], casting="unsafe")
-        if self.view.form is View.FRAME:
-            return pd.DataFrame(matrix, columns=self.names, copy=False)
+        if self.view.form in {View.RAW, View.FRAME}:
+            return self.take_frame(rows)
+        matrix = self._take_dense(rows)
         if not self._sparse_parts:
             return matrix
         parts = [part[rows] for part, _ in self._sparse_parts]
         return sparse.hstack([sparse.csr_matrix(matrix * DENSE_WEIGHT), *parts], "csr")
+
+    def take_frame(self, rows: np.ndarray) -> pd.DataFrame:
+        """The same with column names, but without the sparse columns."""
+        if self.view.form is View.RAW:
+            return self._take_raw(rows)
+        matrix = self._take_dense(rows)
+        return pd.DataFrame(matrix, columns=self.names[: matrix.shape[1]], copy=False)
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -173,6 +180,15 @@ class Table:
             width += 2 * max(3, len(self.data.target.outputs))
         return max(1, width)
 
+    def _take_dense(self, rows: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((len(rows), max(1, len(self._dense_features))), np.float32)
+        for start in range(0, len(rows), CHUNK_ROWS):  # in chunks, so that the matrix is the only large copy
+            chunk = slice(start, start + CHUNK_ROWS)
+            parts = [part for part in self._dense_parts(rows[chunk]) if part.size]
+            if parts:
+                np.concatenate(parts, axis=1, out=matrix[chunk], casting="unsafe")
+        return matrix
+
     def _take_raw(self, rows: np.ndarray) -> pd.DataFrame:
         assert self.data.frame is not None
         frame = self.data.frame.iloc[rows].reset_index(drop=True)
@@ -187,7 +203,8 @@ class Table:
     @cached_property
     def _coded(self) -> list[int]:
         """The categoricals that an unscaled view gives as codes."""
-        max_size = np.inf if self.view.form is View.PLAIN else FEW_LEVELS + 1
+        has_encodings = self.view.is_encoded and self.data.preprocessor.makes(FeatureKind.TARGET_ENCODING)
+        max_size = FEW_LEVELS + 1 if has_encodings else np.inf
         return [
             position
             for position, categorical in enumerate(self.data.preprocessor.categoricals)
@@ -280,7 +297,8 @@ def _one_hot_groups(data: Dataset) -> list[tuple[int, ...]]:
     groups: list[tuple[int, ...]] = [(position,) for position in usable]
     pairs = list(combinations([position for position in usable if categoricals[position].size > MIN_PAIRED_LEVELS], 2))
     are_few = len(usable) * (len(usable) - 1) / 2 <= MAX_ONE_HOT_PAIRS
-    if are_few and len(pairs) * data.known_count <= MAX_PAIRED_CELLS:
+    are_small = len(pairs) * data.known_count <= MAX_PAIRED_CELLS
+    if are_few and are_small and data.preprocessor.makes(FeatureKind.INTERACTIONS):
         groups += pairs
     return groups
 

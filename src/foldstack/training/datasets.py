@@ -29,6 +29,7 @@ from foldstack.core.user_code import UserModule, load_module, working_in
 from foldstack.features.custom import AddFeatures, with_own_features
 from foldstack.features.dataset import Dataset, build_dataset
 from foldstack.features.generators.custom import custom_generators
+from foldstack.features.preprocessing import FeatureKind
 from foldstack.features.views import View
 from foldstack.folds.folds import Folds
 from foldstack.metrics.losses import Transform
@@ -70,6 +71,7 @@ class SharedFeatures:
 
     def __init__(self, folder: Folder) -> None:
         self.module: UserModule = load_module(folder, folder.features_file)
+        self.skipped = FeatureKind.parse(self.module.variables.get("skip_features", []))
 
     def functions(self, of_script: AddFeatures | None) -> list[AddFeatures]:
         return [function for function in (self.module.variables.get("add_features"), of_script) if function]
@@ -159,7 +161,7 @@ class Datasets:
         # By content, so that features which come out differently never replace those of a saved model.
         key = digest(inputs.key, values_digest(frame))
         parents = self._parent_columns(spec, len(frame)) if spec.stack_on else None
-        data = build_dataset(key, competition, self.folds, frame, self._keeps_frame(spec), parents)
+        data = build_dataset(key, competition, self.folds, frame, self._keeps_frame(spec), parents, self.shared.skipped)
         serialization.dump(data, dataset_path(folder, key))
         if inputs.key in self._rebuilt and self.shared.generators(spec.generators):
             for path in folder.fold_features.glob(f"{key}-*.bin"):

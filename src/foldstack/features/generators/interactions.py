@@ -14,7 +14,7 @@ from foldstack.features.generators.base import FeatureGenerator, Generated, Trai
 from foldstack.features.generators.encodings import CountEncoding, fit_target_encoding
 from foldstack.features.generators.formulas import Formula, select_formulas
 from foldstack.features.generators.residuals import SIGNIFICANT, ResidualScorer, booster_residuals, quantile_bins
-from foldstack.features.preprocessing import FEW_LEVELS, Categorical, Preprocessor
+from foldstack.features.preprocessing import FEW_LEVELS, Categorical, FeatureKind, Preprocessor
 
 MAX_SEARCH_ROWS = 50_000
 MAX_SEARCH_CELLS = 20_000_000
@@ -78,17 +78,24 @@ def select(fold: TrainingFold) -> Selection:
 
     search = _Search(data.preprocessor, codes, ResidualScorer(residuals), len(fold.targets))
     search.remove_numeric_trends()
+    makes = data.preprocessor.makes
+    encodes = makes(FeatureKind.TARGET_ENCODING)
     id_combinations = search.id_combinations() if len(fold.rows) <= MAX_ID_ROWS else []
-    singles = search.select_singles()
+    singles = search.select_singles() if encodes else []
     candidate_pairs = search.candidate_pairs(singles)
-    singles += [single for single in search.high_cardinality() if single not in singles]
-    formulas = select_formulas(
-        numbers, data.preprocessor.number_ranges, search.scorer.residuals, gains[: numbers.shape[1]]
-    )
-    interactions = search.select_pairs_and_triples(candidate_pairs)
-    counted = search.select_counts(candidate_pairs, interactions)
-    counted += [combination for combination in id_combinations if len(combination) > 1]
-    target_encoded = singles + interactions + id_combinations
+    if not makes(FeatureKind.INTERACTIONS):
+        candidate_pairs, id_combinations = [], [single for single in id_combinations if len(single) == 1]
+    formulas = []
+    if makes(FeatureKind.FORMULAS):
+        ranges = data.preprocessor.number_ranges
+        formulas = select_formulas(numbers, ranges, search.scorer.residuals, gains[: numbers.shape[1]])
+    interactions, target_encoded, counted = [], [], []
+    if encodes:
+        interactions = search.select_pairs_and_triples(candidate_pairs)
+        target_encoded = singles + search.high_cardinality() + interactions + id_combinations
+    if makes(FeatureKind.COUNTS):
+        counted = search.select_counts(candidate_pairs, interactions)
+        counted += [combination for combination in id_combinations if len(combination) > 1]
     return Selection(list(dict.fromkeys(target_encoded)), list(dict.fromkeys(counted)), formulas)
 
 

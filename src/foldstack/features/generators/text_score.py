@@ -8,7 +8,7 @@ import numpy as np
 from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import EncodedTarget, FeatureGenerator, Generated, TrainingFold
-from foldstack.features.preprocessing import Feature
+from foldstack.features.preprocessing import Feature, FeatureKind
 from foldstack.features.views import View
 
 SMOOTHING = 0.5
@@ -50,7 +50,7 @@ class TextScores(FeatureGenerator):
     position = 20
 
     def is_used(self, data: Dataset, view: View) -> bool:
-        return view.is_encoded and bool(data.text_columns)
+        return view.is_encoded and bool(data.text_columns) and data.preprocessor.makes(FeatureKind.TEXT_SCORE)
 
     def fit_transform(self, fold: TrainingFold) -> list[Generated]:
         step = TextScore(fold.targets, SMOOTHING)
