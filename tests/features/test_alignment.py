@@ -24,7 +24,7 @@ def aligned(request, competition):
     known = pd.concat([competition.train, competition.test], ignore_index=True)
     others = known[:150].assign(x1=lambda table: table.x1 + 0.3, city=pd.array(["Aden", "Oslo"] * 75, TEXT))
 
-    def align(feature):
+    def align(feature, **options):
         def with_feature(table):
             ids = pd.Series(table.index.astype(str), name="id")
             return with_own_features(table, ids, [lambda rows: rows.assign(mine=feature)], ())
@@ -32,7 +32,7 @@ def aligned(request, competition):
         trained_on = with_feature(known)
         data = build_dataset("key", competition, ensure_folds(competition), trained_on, request.param)
         frame = with_feature(pd.concat([known, competition.test, others], ignore_index=True))
-        mine = align_with_training(data, frame, competition.train).mine
+        mine = align_with_training(data, frame, competition.train, **options).mine
         return trained_on.mine[500:].to_numpy(), mine[600:700].to_numpy(), mine[700:]
 
     return align
@@ -82,3 +82,13 @@ def test_ranks_and_quantile_bins_come_back_nearly(aligned):
 def test_a_change_that_cannot_be_undone_is_refused_by_name(aligned, feature):
     with pytest.raises(InputError, match="other values of 'mine'"):
         aligned(feature)
+
+
+def test_a_changed_side_table_is_read_as_it_is_but_codes_are_still_translated(aligned):
+    def only_for_the_present_test_rows(rows):
+        return rows.x1 if len(rows) == 600 else (rows.x1 + 1).where(rows.index >= 600)
+
+    before, after, _ = aligned(only_for_the_present_test_rows, side_tables_changed=True)
+    assert (after == before + 1).all()
+    before, after, _ = aligned(lambda rows: rows.city.astype("category").cat.codes, side_tables_changed=True)
+    assert (before == after).all()

@@ -21,35 +21,40 @@ MIN_AGREEMENT = 0.9  # the share of training rows that an inexact lookup must re
 MIN_REPEATED = 0.3  # with fewer repeated values, a lookup would fit any change, and cover few new rows
 
 
-def align_with_training(data: Dataset, frame: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:
+def align_with_training(
+    data: Dataset, frame: pd.DataFrame, train: pd.DataFrame, side_tables_changed: bool = False
+) -> pd.DataFrame:
     """The frame, with each changed feature translated back to the values that it had in training.
 
     Args:
         data: The dataset that the model was trained on.
         frame: The competitor's features, computed again on train's rows, then the extra, test and new rows.
         train: The input columns of train, which tell the competitor's columns from the others.
+        side_tables_changed: Other values are then to be expected, and only shifted codes are translated.
 
     Raises:
         InputError: A feature has changed in a way that cannot be undone.
     """
     if len(train) != data.train_count:
         return frame  # another training file: there is nothing to compare
-    current = frame.iloc[: data.train_count]
-    changed: dict[str, pd.Series | None] = {}
-    for extractor, stored in _stored_values(data):
-        column = extractor.column
-        if column not in frame or _is_same(stored, extractor, current[column]):
-            continue
-        if column in train and current[column].equals(train[column]):
-            return frame  # the training file itself was edited
-        changed.setdefault(column, stored if extractor.is_whole_column else None)
+    changed = _changed_columns(data, frame)
+    inputs = {column for column in train if column in frame and frame[column].iloc[: len(train)].equals(train[column])}
+    changed_inputs = inputs & changed.keys()
+    if len(changed_inputs) > len(inputs) / 2:
+        return frame  # another training file of the same length
+    expects_changes = side_tables_changed or bool(changed_inputs)
 
     keys = [frame[column] for column in frame if column not in changed]
-    restored = {}
-    for column, trained_on in changed.items():
-        restored[column] = None if trained_on is None else _restore(trained_on, frame[column], keys)
-    refused = [column for column, values in restored.items() if values is None]
-    if refused:
+    restored, refused = {}, []
+    for column, old in changed.items():
+        if column in inputs or (expects_changes and not _are_shifted_codes(old, frame[column])):
+            continue
+        values = None if old is None else _restore(old, frame[column], keys)
+        if values is None:
+            refused.append(column)
+        else:
+            restored[column] = values
+    if refused and not expects_changes:
         raise InputError(
             f"With the new rows, your feature code gives other values of {listed(refused)} for the training rows than "
             "the models were trained on. Make each row's value independent of the other rows and of chance (a fixed "
@@ -59,6 +64,24 @@ def align_with_training(data: Dataset, frame: pd.DataFrame, train: pd.DataFrame)
         return frame
     say(f"With the new rows, your features {listed(restored)} changed for known rows too, and were mapped back.")
     return frame.assign(**restored)
+
+
+def _changed_columns(data: Dataset, frame: pd.DataFrame) -> dict[str, pd.Series | None]:
+    """Each with its values for the training rows in training, or None if only parts of those were kept."""
+    changed: dict[str, pd.Series | None] = {}
+    for extractor, stored in _stored_values(data):
+        column = extractor.column
+        if column in frame and not _is_same(stored, extractor, frame[column].iloc[: data.train_count]):
+            changed.setdefault(column, stored if extractor.is_whole_column else None)
+    return changed
+
+
+def _are_shifted_codes(old: pd.Series | None, new: pd.Series) -> bool:
+    """Numbers counted from about 0, which have kept their order."""
+    if old is None or not old.dtype.kind == new.dtype.kind == "f":
+        return False
+    are_codes = (old % 1 == 0).all() and old.min() >= -1 and old.max() < 2 * old.nunique()
+    return bool(are_codes) and old.rank().equals(new.iloc[: len(old)].rank())
 
 
 def _stored_values(data: Dataset) -> Iterator[tuple[Extractor, pd.Series]]:

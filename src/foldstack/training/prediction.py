@@ -160,7 +160,9 @@ class Predictor:
             if labelled == len(data.y):  # or train itself has been replaced, and no row is known
                 # A test file that replaced the first may leave a column blank, and train is then read without it.
                 unread = [column for column in new.rows if column not in self.competition.train and column in frame]
-                aligned = align_with_training(data, frame.drop(columns=unread), self.competition.train)
+                aligned = align_with_training(
+                    data, frame.drop(columns=unread), self.competition.train, bool(saved.changed_data_files)
+                )
                 frame = aligned.join(frame[unread])
             frame = frame.iloc[labelled + places].reset_index(drop=True)
             for parent in saved.record.stack_on:
