@@ -121,16 +121,17 @@ pool.finished(600)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a job that holds the interpreter runs to its end")
-def test_one_worker_can_be_debugged_and_nothing_outlives_a_killed_driver(data):
+def test_one_worker_can_be_debugged_and_nothing_outlives_a_killed_driver(data, tmp_path):
+    (tmp_path / "driver.py").write_text(DRIVER)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", DRIVER, data], **pipes) as driver:
-        print("p secret + 1\nc", file=driver.stdin, flush=True)
+    with subprocess.Popen([sys.executable, tmp_path / "driver.py", data], **pipes) as driver:
+        print("p secret + 1\nlist\nc", file=driver.stdin, flush=True)
         output = ""
         for line in driver.stdout:
             output += line
-            if "ready" in line:
+            if line.endswith("ready\n"):
                 break
         descendants = psutil.Process(driver.pid).children(recursive=True)
         driver.kill()
-    assert "(Pdb) 42" in output and len(descendants) >= 2
+    assert "(Pdb) 42" in output and "secret = 41" in output and len(descendants) >= 2
     until(lambda: all(is_gone(process.pid) for process in descendants))

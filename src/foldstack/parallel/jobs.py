@@ -1,5 +1,7 @@
 """A job, and the pools that run one: the seam between the scheduler and the place where work is done."""
 
+import io
+import marshal
 import math
 import pickle
 import time
@@ -7,6 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import CodeType
 from typing import Any, Protocol, TypeVar
 
 import cloudpickle
@@ -56,7 +59,18 @@ class Job:
     def packed(self) -> bytes:
         """A worker sees only its own GPU, so to it that GPU is the first."""
         device = "cpu" if self.device == "cpu" else "cuda:0"
-        return bytes(cloudpickle.dumps((self.function, self.args, self.threads, device, self.time_slice, self.folder)))
+        buffer = io.BytesIO()
+        _JobPickler(buffer).dump((self.function, self.args, self.threads, device, self.time_slice, self.folder))
+        return buffer.getvalue()
+
+
+class _JobPickler(cloudpickle.Pickler):
+    """Keeps the file names of a script's functions, which cloudpickle drops, so that a debugger shows their source."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType) and Path(value.co_filename).is_absolute():
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 @dataclass(frozen=True)
