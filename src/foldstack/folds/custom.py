@@ -9,9 +9,10 @@ from foldstack.competition.competition import Competition
 from foldstack.competition.ids import checked_ids, positions
 from foldstack.competition.settings import MAX_FOLDS, Settings
 from foldstack.core.errors import InputError, listed
-from foldstack.folds.detection import as_times, may_be_time
 from foldstack.folds.folds import NEVER_SCORED, Folds, SplitKind
-from foldstack.folds.strategy import choose_split, with_structure
+from foldstack.folds.groups import is_in_one_fold
+from foldstack.folds.strategy import choose_split, row_groups, with_structure
+from foldstack.folds.times import as_times, may_be_time
 from foldstack.io.raw_table import RawTable
 
 
@@ -30,7 +31,7 @@ def custom_folds(competition: Competition, labels: np.ndarray, reason: str) -> F
     """The competitor's own folds. They count as time-ordered or grouped when they follow such a column."""
     expected = choose_split(competition, SplitKind.AUTO, int(labels.max()) + 1)
     candidates = []
-    if expected.column:
+    if expected.kind != SplitKind.STRATIFIED:
         candidates.append((expected.kind, expected.column))
     if competition.group is not None:
         candidates.append((SplitKind.GROUPED, str(competition.group.name)))
@@ -41,10 +42,12 @@ def custom_folds(competition: Competition, labels: np.ndarray, reason: str) -> F
 
     for kind, column in candidates:
         folds = with_structure(competition, labels, kind, column, reason)
-        if _is_time_ordered(folds) or _keeps_groups_whole(folds):
+        if _is_time_ordered(folds) or (kind == SplitKind.GROUPED and _keeps_groups_whole(competition, folds)):
             return folds
     if expected.column:
         reason += f"; beware that they are not the {expected.kind} folds which {expected.column!r} calls for"
+    elif expected.kind == SplitKind.GROUPED:
+        reason += "; beware that they do not keep duplicate rows together"
     return with_structure(competition, labels, SplitKind.STRATIFIED, None, reason)
 
 
@@ -56,12 +59,8 @@ def _is_time_ordered(folds: Folds) -> bool:
     return bool((ends[:-1] <= starts[1:]).all())
 
 
-def _keeps_groups_whole(folds: Folds) -> bool:
-    if folds.groups is None:
-        return False
-    group_folds = np.empty(folds.groups.max() + 1, np.int64)
-    group_folds[folds.groups] = folds.labels
-    return bool((group_folds[folds.groups] == folds.labels).all())
+def _keeps_groups_whole(competition: Competition, folds: Folds) -> bool:
+    return bool(is_in_one_fold(row_groups(competition, folds.column), folds.labels).all())
 
 
 def fold_column(table: RawTable) -> str | None:

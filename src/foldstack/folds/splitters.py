@@ -1,17 +1,23 @@
 """Stratified, grouped and time-ordered splits. Each gives every row a fold, counted from 0 with none empty.
 
-Saved models recompute their target encodings from these splits, so the result for a given seed must never change.
+Saved models recompute their target encodings from `stratified_split`, `grouped_split` and `time_split`, so their
+results for a given seed must never change.
 """
+
+import warnings
 
 import numpy as np
 
 TARGET_QUANTILES = 20
 LARGE_GROUPS = 1000  # placed one at a time; the smaller ones even out by their number
+MAX_SKLEARN_GROUPS = 1000  # StratifiedGroupKFold takes 0.2 s per 1,000 groups; ours takes 0.03 s for 100,000
 STRATUM_WEIGHT = 2  # how much the balance of a stratum counts against that of the folds' sizes
 
 
 def target_strata(y: np.ndarray, is_classification: bool) -> np.ndarray:
     """A code per row: its class, its combination of labels, or its target's quantile."""
+    if np.isnan(y).any():  # a row that lacks one of several targets counts as negative, or as lowest
+        y = np.where(np.isnan(y), 0 if is_classification else np.nanmin(y) - 1, y)
     if not is_classification:
         edges = np.quantile(y[:, 0], np.linspace(0, 1, TARGET_QUANTILES + 1)[1:-1])
         # Both sides, so that a value which many rows share is a stratum of its own.
@@ -34,14 +40,20 @@ def stratified_split(strata: np.ndarray, count: int, seed: int) -> np.ndarray:
     return folds
 
 
-def grouped_split(groups: np.ndarray, strata: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Whole groups, balancing the folds' sizes and each group's mean stratum."""
+def grouped_split(
+    groups: np.ndarray, strata: np.ndarray, count: int, seed: int, rare_first: bool = False
+) -> np.ndarray:
+    """Whole groups, balancing the folds' sizes and each group's mean stratum.
+
+    The largest groups are placed first or, with `rare_first`, those that hold the largest share of their stratum.
+    """
     groups = renumbered(groups)
     sizes = np.bincount(groups)
     count = min(count, len(sizes))
     group_strata = np.rint(np.bincount(groups, strata) / sizes).astype(np.int64)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    largest_first = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
+    priority = sizes / np.bincount(group_strata, sizes)[group_strata] if rare_first else sizes
+    largest_first = shuffled[np.argsort(-priority[shuffled], kind="stable")]
     large, small = np.split(largest_first, [LARGE_GROUPS])
 
     group_folds = np.empty(len(sizes), np.int64)
@@ -57,6 +69,33 @@ def grouped_split(groups: np.ndarray, strata: np.ndarray, count: int, seed: int)
         stratum_sizes[stratum, fold] += sizes[group]
         fold_sizes[fold] += sizes[group]
     return group_folds[groups]
+
+
+def stratified_grouped_split(groups: np.ndarray, classes: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Whole groups, spreading even a class that is a minority inside each of its groups."""
+    groups, classes = renumbered(groups), renumbered(classes)
+    group_count, class_sizes = groups.max() + 1, np.bincount(classes)
+    if count < group_count <= MAX_SKLEARN_GROUPS and class_sizes.max() >= count:
+        folds = _stratified_group_k_fold(groups, classes, count, seed)
+        if len(np.unique(folds)) == count:
+            return folds
+    rarity_rank = np.argsort(np.argsort(class_sizes, kind="stable"))
+    rarest_class = np.full(group_count, len(class_sizes))
+    np.minimum.at(rarest_class, groups, rarity_rank[classes])
+    return grouped_split(groups, rarest_class[groups], count, seed, rare_first=group_count > count)
+
+
+def _stratified_group_k_fold(groups: np.ndarray, classes: np.ndarray, count: int, seed: int) -> np.ndarray:
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    # Its own shuffle=True loses the stratification in scikit-learn 1.6, so the groups are renamed at random instead.
+    shuffled = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+    folds = np.empty(len(groups), np.int64)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        for fold, (_, validation) in enumerate(StratifiedGroupKFold(count).split(groups, classes, shuffled)):
+            folds[validation] = fold
+    return folds
 
 
 def time_split(times: np.ndarray, count: int, first_share: float) -> np.ndarray:

@@ -8,9 +8,25 @@ import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.core.errors import InputError, listed
-from foldstack.folds.detection import as_times, find_group_column, find_time_column, is_timestamp
+from foldstack.folds.duplicates import find_duplicates
 from foldstack.folds.folds import Folds, Split, SplitKind
-from foldstack.folds.splitters import grouped_split, stratified_split, target_strata, time_split
+from foldstack.folds.groups import (
+    Groups,
+    find_group_column,
+    group_codes,
+    is_in_one_fold,
+    is_timestamp,
+    keep_some_whole,
+    whole_groups,
+)
+from foldstack.folds.splitters import (
+    grouped_split,
+    stratified_grouped_split,
+    stratified_split,
+    target_strata,
+    time_split,
+)
+from foldstack.folds.times import as_times, find_time_column
 
 FIRST_BLOCK_SHARE = 0.4  # trains the first time fold; with less, its score says little about a model of all the rows
 
@@ -19,31 +35,37 @@ class SplitChoice(NamedTuple):
     kind: SplitKind
     column: str | None
     reason: str
+    whole_share: float = 1.0  # of the groups; the rows of the others are shuffled
 
 
 def compute_folds(competition: Competition, split: Split, count: int) -> Folds:
     """`count` folds of the kind that is asked for, or fewer when there are too few groups or times."""
     seed = competition.settings.seed
-    kind, column, reason = choose_split(competition, split.kind, count)
-    folds = with_structure(competition, np.empty(0), kind, column, reason)
-    assert folds.strata is not None
-    if folds.times is not None:
+    kind, column, reason, whole_share = choose_split(competition, split.kind, count)
+    strata = _strata(competition)
+    if kind == SplitKind.TIME:
         units = "different times"
-        labels = time_split(folds.times, count + 1, FIRST_BLOCK_SHARE) - 1  # the first block is never scored
-    elif folds.groups is not None:
+        times = _row_times(_required_column(competition, column))
+        labels = time_split(times, count + 1, FIRST_BLOCK_SHARE) - 1  # the first block is never scored
+    elif kind == SplitKind.GROUPED:
         units = "groups"
-        labels = grouped_split(folds.groups, folds.strata, count, seed)
+        groups = Groups(row_groups(competition, column), whole_share)
+        codes = groups.codes
+        if whole_share < 1:
+            codes = keep_some_whole(groups, _subgroups(competition, column), seed)
+        splitter = stratified_grouped_split if competition.target.is_classification else grouped_split
+        labels = splitter(codes, strata, count, seed)
     else:
         units = "rows"
         _check_enough_rows(len(competition.y), count)
-        labels = stratified_split(folds.strata, count, seed)
+        labels = stratified_split(strata, count, seed)
 
     made_count = labels.max() + 1
     if made_count < 2:
         raise InputError(f"The training file has too few {units} in {column!r} to make two folds. Name another column.")
     if made_count < count:
         reason += f"; there are too few {units} for {count} folds"
-    return replace(folds, labels=labels, reason=reason)
+    return with_structure(competition, labels, kind, column, reason)
 
 
 def _check_enough_rows(row_count: int, fold_count: int) -> None:
@@ -71,17 +93,47 @@ def choose_split(competition: Competition, kind: SplitKind, count: int) -> Split
 
     if allows_time and (column := find_time_column(competition)):
         return SplitChoice(SplitKind.TIME, column, "test comes after train")
-    if allows_groups and (column := find_group_column(competition, count)):
-        units = "days" if is_timestamp(competition.train[column]) else "values"
-        return SplitChoice(SplitKind.GROUPED, column, f"test holds only new {units} of it")
+    if allows_groups and (choice := _new_groups(competition, count) or _duplicates(competition)):
+        return choice
 
     if kind == SplitKind.AUTO:
-        return SplitChoice(SplitKind.STRATIFIED, None, "test holds neither new groups nor later times")
+        return SplitChoice(SplitKind.STRATIFIED, None, "test is neither later than train nor largely new groups")
     setting = "time" if allows_time else "group"
     raise InputError(
         f"The first stage asks for {kind} folds, but the test file points to no column for them. "
         f"Name one with --{setting}, or as {setting} in competition.toml."
     )
+
+
+def _new_groups(competition: Competition, count: int) -> SplitChoice | None:
+    column = find_group_column(competition, count)
+    if column is None:
+        return None
+    units = "days" if is_timestamp(competition.train[column.name]) else "values"
+    reason = f"test holds only new {units} of it"
+    if column.new_share < 1:
+        reason = f"{_percent(column.new_share)} of test's rows have new {units} of it"
+    if column.whole_share < 1:
+        reason += f"; {_percent(column.whole_share)} of train's rows are held out as whole groups, to match"
+    return SplitChoice(SplitKind.GROUPED, column.name, reason, column.whole_share)
+
+
+def _duplicates(competition: Competition) -> SplitChoice | None:
+    duplicates = find_duplicates(competition)
+    if duplicates is None:
+        return None
+    copied_count = int((np.bincount(duplicates.codes)[duplicates.codes] > 1).sum())
+    reason = f"{copied_count:,} training rows have a duplicate or near-duplicate in train"
+    if duplicates.whole_share == 1:
+        reason += " and test's rows seldom do; duplicates stay in one fold"
+    else:
+        reason += f" and test's rows less often do; {_percent(duplicates.whole_share)} stay in one fold, to match"
+    return SplitChoice(SplitKind.GROUPED, None, reason, duplicates.whole_share)
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that nearly all never reads as all."""
+    return f"{int(100 * share + 1e-9)}%"
 
 
 def split_column(competition: Competition, name: str) -> pd.Series | None:
@@ -96,24 +148,39 @@ def with_structure(
     competition: Competition, labels: np.ndarray, kind: SplitKind, column: str | None, reason: str
 ) -> Folds:
     """Folds that know the groups, times and strata which their inner splits must respect."""
-    strata = target_strata(competition.y, competition.target.is_classification)
-    folds = Folds(labels, kind, column, reason=reason, strata=strata)
-    if column is None:
-        return folds
-    values = split_column(competition, column)
-    assert values is not None
+    folds = Folds(labels, kind, column, reason=reason, strata=_strata(competition))
+    if kind == SplitKind.TIME:
+        return replace(folds, times=_row_times(_required_column(competition, column)))
     if kind == SplitKind.GROUPED:
-        return replace(folds, groups=_group_codes(values))
-    return replace(folds, times=_row_times(values))
+        groups = row_groups(competition, column)
+        if not is_in_one_fold(groups, labels).all():  # the folds mirror a test set that is only partly new
+            subgroups = whole_groups(_subgroups(competition, column), labels, np.arange(len(labels)))
+            groups = whole_groups(groups, labels, subgroups)
+        return replace(folds, groups=groups)
+    return folds
 
 
-def _group_codes(values: pd.Series) -> np.ndarray:
-    if is_timestamp(values):
-        values = values.dt.normalize()
-    codes, distinct = pd.factorize(values)
-    is_blank = codes < 0  # nothing ties such rows to one another, so each is a group of its own
-    codes[is_blank] = len(distinct) + np.arange(is_blank.sum())
-    return codes
+def _strata(competition: Competition) -> np.ndarray:
+    return target_strata(competition.y, competition.target.is_classification)
+
+
+def _required_column(competition: Competition, name: str | None) -> pd.Series:
+    values = split_column(competition, str(name))
+    assert values is not None
+    return values
+
+
+def row_groups(competition: Competition, column: str | None) -> np.ndarray:
+    """The column's groups or, without one, the sets of duplicates."""
+    if column is not None:
+        return group_codes(_required_column(competition, column))
+    duplicates = find_duplicates(competition)
+    return np.arange(len(competition.train)) if duplicates is None else duplicates.codes
+
+
+def _subgroups(competition: Competition, column: str | None) -> np.ndarray:
+    """What stays together inside a group that is divided: duplicates, or nothing."""
+    return np.arange(len(competition.train)) if column is None else row_groups(competition, None)
 
 
 def _row_times(values: pd.Series) -> np.ndarray:
