@@ -10,6 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from foldstack import Split, SplitKind, load_competition
 from foldstack.core.folder import Folder
+from foldstack.features.dataset import build_dataset
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.folds.splitters import stratified_grouped_split, target_strata
 from foldstack.folds.strategy import compute_folds
@@ -83,6 +84,19 @@ def test_copies_do_not_make_noise_look_predictable(contest):
         return np.mean([KNeighborsClassifier(1).fit(x[t], y[t]).score(x[v], y[v]) for t, v in splits])
 
     assert accuracy(SplitKind.AUTO) < 0.6 and accuracy(SplitKind.STRATIFIED) > 0.9
+
+
+def test_counts_do_not_give_away_the_class_that_was_oversampled(contest):
+    train, test = split(noise(800).assign(shop=lambda t: "s" + (t.origin % 400).astype(str)), 300)
+    train = pd.concat([train, copies(train[train.y == 1], 4)])
+    competition = competition_of(contest, train, test)
+    frame = pd.concat([competition.train, competition.test], ignore_index=True)
+
+    def strongest_count(kind):
+        data = build_dataset("key", competition, compute_folds(competition, Split(kind), 5), frame, False)
+        return max(np.corrcoef(counts[: len(train)], train.y)[0, 1] for counts in data.base.summaries.T if counts.std())
+
+    assert strongest_count(SplitKind.AUTO) < 0.2 and strongest_count(SplitKind.STRATIFIED) > 0.9
 
 
 def test_copies_are_found_behind_other_ids_and_a_column_that_marks_the_file(contest):

@@ -10,6 +10,7 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.extra_rows import ExtraRows, place_extra_rows
 from foldstack.features.preprocessing import BaseFeatures, FeatureKind, Preprocessor
 from foldstack.features.scaling import Float32Range, PiecewiseLinearEncoder, Scaler, subsample, to_float32
+from foldstack.folds.duplicates import later_copies
 from foldstack.folds.folds import Folds
 from foldstack.io.schema import Schema
 from foldstack.metrics.losses import Loss, Transform
@@ -75,6 +76,7 @@ class Dataset:
     test_rows: range  # the rows to predict
     frame: pd.DataFrame | None  # for View.RAW and the competitor's generators
     parents: ParentPredictions | None = None
+    duplicate_rows: np.ndarray | None = None  # all but the first of each set of copies in train
     quantile: float = 0.5  # of a quantile loss
     numbered_names: bool = False  # models of format 1 were fitted on columns named `city`, `city#1`, ...
 
@@ -174,7 +176,8 @@ def build_dataset(
     """
     y, weights = _labels_and_weights(competition)
     preprocessor = Preprocessor(skipped=skipped)
-    base = preprocessor.fit_transform(frame, len(y), competition.id_column, forecasting=folds.times is not None)
+    duplicates = later_copies(competition) if folds.groups is not None else None
+    base = preprocessor.fit_transform(frame, len(y), competition.id_column, folds.times is not None, duplicates)
     sample = subsample(base.numbers)
     parents = None
     if parent_predictions:
@@ -203,6 +206,7 @@ def build_dataset(
         test_rows=range(len(y), len(frame)),
         frame=frame if keep_frame else None,
         parents=parents,
+        duplicate_rows=duplicates,
         quantile=competition.metric.quantile,
     )
 

@@ -9,8 +9,8 @@ from foldstack.competition.competition import Competition
 from foldstack.core.console import say
 from foldstack.core.serialization import stored_as
 from foldstack.features.scaling import Float32Range, subsample
-from foldstack.folds.detection import is_timestamp
 from foldstack.folds.folds import Folds
+from foldstack.folds.groups import is_timestamp
 
 COMPARED_BITS = 14  # of a fraction: about four digits
 MAX_DECIMALS = 6  # a file that was rounded further matches within those bits

@@ -138,15 +138,20 @@ class Preprocessor:
         return kind not in self.skipped
 
     def fit_transform(
-        self, frame: pd.DataFrame, labelled_count: int, id_column: str, forecasting: bool
+        self,
+        frame: pd.DataFrame,
+        labelled_count: int,
+        id_column: str,
+        forecasting: bool,
+        duplicate_rows: np.ndarray | None = None,
     ) -> BaseFeatures:
-        """The first `labelled_count` rows are train's, and the others test's."""
+        """The first `labelled_count` rows are train's, and the others test's. `duplicate_rows` are not counted."""
         matrices = []
         for column, values in frame.items():
             extractors = _choose_extractors(str(column), values, labelled_count, column == id_column, forecasting)
             for extractor in extractors:
                 if OPTIONAL_EXTRACTORS.get(type(extractor)) not in self.skipped:
-                    self._add(extractor, extractor.extract(values), labelled_count)
+                    self._add(extractor, extractor.extract(values), labelled_count, duplicate_rows)
             if TextLength(str(column)) in extractors and self.makes(FeatureKind.TFIDF):
                 for tfidf, matrix in fit_tfidf(str(column), values):
                     self.texts.append(tfidf)
@@ -193,13 +198,15 @@ class Preprocessor:
                 size = len(distinct)
         return combined
 
-    def _add(self, extractor: Extractor, values: pd.Series, labelled_count: int) -> None:
+    def _add(
+        self, extractor: Extractor, values: pd.Series, labelled_count: int, duplicate_rows: np.ndarray | None
+    ) -> None:
         """As a number, a categorical, both or neither."""
         codes, levels = pd.factorize(values, use_na_sentinel=False)
         is_constant_in_train = codes[:labelled_count].max() == 0
         if is_constant_in_train:
             return
-        counts = np.bincount(codes)
+        counts = count_levels(codes, len(codes), duplicate_rows)
         present_counts = counts[~pd.isna(levels)]
         repeated_share = present_counts[present_counts > 1].sum() / max(1, present_counts.sum())
         is_string = values.dtype.kind != "f"
@@ -255,6 +262,14 @@ def describe_extractor(extractor: Extractor) -> Feature:
 def group_source(group: str) -> str:
     """Row statistics have an importance of their own."""
     return f"(row statistics of {group})"
+
+
+def count_levels(codes: np.ndarray, known_count: int, duplicate_rows: np.ndarray | None) -> np.ndarray:
+    """At least 1. Without the duplicates, whose counts would give away which class was oversampled."""
+    counts = np.bincount(codes[:known_count], minlength=codes.max() + 1)
+    if duplicate_rows is not None:
+        counts -= np.bincount(codes[duplicate_rows], minlength=len(counts))
+    return counts.clip(1)
 
 
 def as_matrix(columns: list[np.ndarray], row_count: int) -> np.ndarray:

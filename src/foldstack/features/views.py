@@ -22,6 +22,7 @@ from foldstack.features.preprocessing import (
     NEIGHBOURS_SOURCE,
     Feature,
     FeatureKind,
+    count_levels,
     describe_extractor,
     group_source,
 )
@@ -309,7 +310,7 @@ def _sparse_one_hot(data: Dataset) -> tuple[sparse.csr_matrix, list[Feature]]:
     matrices, features = [sparse.csr_matrix((data.row_count, 0), dtype=np.float32)], []
     for group in groups:
         codes = data.preprocessor.combine_codes(data.base.codes, group)
-        level_repeats = np.bincount(codes[: data.known_count], minlength=codes.max() + 1) > 1
+        level_repeats = count_levels(codes, data.known_count, data.duplicate_rows) > 1
         has_entry = level_repeats[codes]
         values = np.full(has_entry.sum(), len(groups) ** -0.5, np.float32)
         columns = (np.cumsum(level_repeats) - 1)[codes[has_entry]]

@@ -44,6 +44,12 @@ def find_duplicates(competition: Competition) -> Groups | None:
     return near or _exact_duplicates(competition, train_codes, test_codes)
 
 
+def later_copies(competition: Competition) -> np.ndarray | None:
+    """The positions of all but the first row of each set of duplicates, or None when there are no such sets."""
+    duplicates = find_duplicates(competition)
+    return None if duplicates is None else np.flatnonzero(pd.Series(duplicates.codes).duplicated())
+
+
 def _exact_duplicates(competition: Competition, train_codes: np.ndarray, test_codes: np.ndarray) -> Groups | None:
     sizes = np.bincount(train_codes)
     has_copy = sizes[train_codes] > 1

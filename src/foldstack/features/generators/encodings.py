@@ -7,7 +7,7 @@ import numpy as np
 from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import EncodedTarget, Generated, TrainingFold
-from foldstack.features.preprocessing import Feature, as_matrix
+from foldstack.features.preprocessing import Feature, as_matrix, count_levels
 from foldstack.features.scaling import subsample
 
 MIN_SMOOTHING, MAX_SMOOTHING = 0.5, 8.0  # rows' worth of the prior that is added to every level
@@ -113,9 +113,8 @@ class CountEncoding:
 
     def transform(self, fold: TrainingFold, rows: np.ndarray) -> np.ndarray:
         codes = fold.data.preprocessor.combine_codes(fold.data.base.codes, self.categoricals)
-        return self.count(codes, fold.data.known_count)[rows]
+        return self.count(codes, fold.data)[rows]
 
     @staticmethod
-    def count(codes: np.ndarray, known_count: int) -> np.ndarray:
-        counts = np.bincount(codes[:known_count], minlength=codes.max() + 1)
-        return counts.clip(1).astype(np.float32)[codes, None]
+    def count(codes: np.ndarray, data: Dataset) -> np.ndarray:
+        return count_levels(codes, data.known_count, data.duplicate_rows).astype(np.float32)[codes, None]

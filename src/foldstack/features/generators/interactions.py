@@ -57,7 +57,7 @@ def fit_selection(fold: TrainingFold, selection: Selection) -> list[Generated]:
         if combination in selection.target_encoded:
             generated.append(fit_target_encoding(fold, combination, codes))
         if combination in selection.counted:
-            generated.append((CountEncoding(combination), CountEncoding.count(codes, data.known_count)))
+            generated.append((CountEncoding(combination), CountEncoding.count(codes, data)))
     for formula in selection.formulas:
         generated.append((formula, formula.evaluate(data.base.numbers)[:, None]))
     return generated
