@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from foldstack.competition.stamps import known_keys
 from helpers import rows, split
 from hypothesis import given
 from hypothesis import strategies as st
 
 from foldstack import InputError, Split, SplitKind, load_competition, make_folds
+from foldstack.competition.keys import known_keys
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds, first_stage
 from foldstack.folds.splitters import grouped_split, stratified_split, time_split
@@ -104,7 +104,8 @@ def test_only_the_first_stage_replaces_the_folds_and_it_keeps_the_old(contest):
     first = folds_of(contest, rows())
     written, content = folder.folds.stat().st_mtime_ns, folder.folds.read_bytes()
     assert first_stage(load_competition(folder)).key == first.key
-    assert known_keys(folder) == (load_competition(folder).key, first.key)
+    known = known_keys(folder)
+    assert (known.data, known.folds) == (load_competition(folder).key, first.key)
 
     changed = load_competition(folder, folds=3)
     assert known_keys(folder) is None
@@ -121,7 +122,7 @@ def test_only_the_first_stage_replaces_the_folds_and_it_keeps_the_old(contest):
 @pytest.mark.parametrize("columns", [{}, {"date": DAYS}, {"patient": SHUFFLED}])
 def test_folds_read_back_as_they_were_made(contest, columns):
     made = folds_of(contest, rows().assign(**columns))
-    next(Folder(contest.folder).cache.glob("folds-*")).unlink()
+    (Folder(contest.folder).cache / "folds.bin").unlink()
     read = ensure_folds(load_competition(contest.folder))
     assert (read.key, read.describe()) == (made.key, made.describe())
 
