@@ -12,12 +12,13 @@ if sys.platform == "win32":  # every entry point imports this first; the workers
 
 if TYPE_CHECKING:
     from foldstack.commands.features import load_features
-    from foldstack.commands.folds import make_folds
+    from foldstack.commands.folds import load_folds, make_folds
     from foldstack.commands.init import init
     from foldstack.commands.predict import predict
     from foldstack.commands.predictions import load_predictions, save_predictions
     from foldstack.commands.run import run
     from foldstack.commands.stack import stack
+    from foldstack.commands.status import status
     from foldstack.commands.train import train
     from foldstack.commands.tune import tune
     from foldstack.competition.loading import load_competition, read_input
@@ -35,6 +36,7 @@ _MODULES = {
     "init": "commands.init",
     "load_competition": "competition.loading",
     "load_features": "commands.features",
+    "load_folds": "commands.folds",
     "load_predictions": "commands.predictions",
     "make_folds": "commands.folds",
     "metric": "metrics.custom",
@@ -43,6 +45,7 @@ _MODULES = {
     "run": "commands.run",
     "save_predictions": "commands.predictions",
     "stack": "commands.stack",
+    "status": "commands.status",
     "train": "commands.train",
     "tune": "commands.tune",
 }
@@ -54,6 +57,7 @@ __all__ = [
     "init",
     "load_competition",
     "load_features",
+    "load_folds",
     "load_predictions",
     "make_folds",
     "metric",
@@ -62,6 +66,7 @@ __all__ = [
     "run",
     "save_predictions",
     "stack",
+    "status",
     "train",
     "tune",
 ]

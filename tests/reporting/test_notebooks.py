@@ -40,3 +40,8 @@ def test_they_run_on_the_competitors_own_data(contest, monkeypatch):
     (contest.folder / "competition.toml").write_text('metric = "accuracy"\n')
     execute(NOTEBOOKS[:2], contest.folder, monkeypatch)
     assert (contest.folder / "submissions/submission.csv").exists()
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_they_import_only_public_names(path):
+    assert not any("from foldstack." in cell.source for cell in nbformat.read(path, 4).cells)

@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 from helpers import rows, split
 
-from foldstack import load_competition, save_predictions, stack
+from foldstack import load_competition, save_predictions, stack, train
 from foldstack.commands.report import report
 from foldstack.commands.reporting import Reporter
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
+from foldstack.models import Linear
 from foldstack.report.report import write_report
 
 
@@ -25,14 +26,14 @@ def no_mlflow(monkeypatch):
 
 def stacked(contest, table, metric, sample=None, **options):
     """A submission from two noisy copies of the truth, so that nothing is trained."""
-    train, test = split(table)
-    contest.write(train, test.drop(columns="z", errors="ignore"), sample)
+    labelled, test = split(table)
+    contest.write(labelled, test.drop(columns="z", errors="ignore"), sample)
     competition, rng = load_competition(contest.folder, metric=metric, **options), np.random.default_rng(0)
     target, truth = competition.target, competition.y
     if target.task == "multiclass":
         truth = np.eye(len(target.classes))[truth[:, 0].astype(int)]
     for name in ("first", "second"):
-        oof = truth + rng.random(truth.shape) * 1.5
+        oof = truth + rng.random(truth.shape) * 1.5 * (1 if target.is_classification else truth.std(axis=0))
         if target.is_classification:
             oof /= oof.sum(1, keepdims=True) if target.task == "multiclass" else 2.5
         save_predictions(name, oof, oof[:100], contest.folder)
@@ -52,6 +53,7 @@ TASKS = {
     "qwk": (BASE.assign(y=BASE.id % 3 * 2 + 1), None, "cut points"),
     "logloss": (BASE.assign(z=BASE.id % 2), TWO_TARGETS, "Confusion: z"),
     "rmsle": (BASE.assign(y=np.exp(BASE.x1)), None, "predicted (log1p)"),
+    "rmse": (BASE.assign(y=BASE.x1 * 1e-12), None, "e-12<"),
     "mae": (BASE.assign(y=BASE.x1 * 1e9, z=BASE.x2), TWO_TARGETS, "Residuals: z"),
 }
 
@@ -120,3 +122,32 @@ def test_it_checks_the_data_before_any_model_and_imports_no_heavy_library(contes
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert not re.search(r"\| +(sklearn|matplotlib|lightgbm|mlflow|optuna)$", done.stderr, re.MULTILINE)
     assert re.search(f"{escape('<leak>')}.{{,40}}predicts the target", Folder(contest.folder).report.read_text())
+
+
+def test_a_leak_and_a_shift_are_said_in_a_line_each_and_only_once(contest, capsys):
+    labelled, test = split(BASE.assign(x1=BASE.x1 + 2 * BASE.x2, leak=BASE.y))
+    contest.write(labelled, test.assign(x2=test.x2 + 5))
+    load_competition(contest.folder, metric="auc")
+    report(contest.folder)
+    leak, shift = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("Possible", "Shift"))]
+    assert "leak in the column 'leak'" in leak and "most in 'x2'" in shift
+    report(contest.folder)
+    assert capsys.readouterr().out.splitlines() == [f"Wrote {Folder(contest.folder).report}"]
+
+
+def test_the_competitors_own_features_are_checked_too(contest, capsys):
+    table = BASE.assign(x1=BASE.x1 + 2 * BASE.x2)
+    contest.write(*split(table))
+    load_competition(contest.folder, metric="auc")
+    (contest.folder / "src").mkdir()
+    (contest.folder / "src/features.py").write_text(
+        "def add_features(rows):\n    return rows.assign(lag=rows.x2.where(rows.index < 600), fine=2 * rows.x1)\n"
+    )
+    y = table.y.to_numpy()
+    train(Linear(), name="mine", features=lambda rows: rows.assign(x2=y), folder=contest.folder, jobs=1)
+    said = capsys.readouterr().out
+    assert "leak in your feature 'x2'" in said and "'lag', mostly blank in test" in said and "fine" not in said
+    report(contest.folder)
+    assert "leak" not in capsys.readouterr().out.replace(str(contest.folder), "")
+    page = Folder(contest.folder).report.read_text()
+    assert re.search(r"x2 \(your feature\).{,40}predicts the target", page) and "lag (your feature)" in page

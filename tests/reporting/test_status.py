@@ -4,10 +4,12 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import Contest, rows, split
 
-from foldstack.commands.status import status
+from foldstack import status
+from foldstack.commands.status import status_command
 from foldstack.core.folder import Folder
 
 SCRIPT = """from foldstack import train
@@ -40,7 +42,7 @@ def copy(finished, folder):
 
 
 def listed(folder, capsys):
-    status(folder, as_json=True)
+    status_command(folder, as_json=True)
     return json.loads(capsys.readouterr().out)
 
 
@@ -49,6 +51,12 @@ def test_it_lists_models_and_submissions_without_a_data_library(finished):
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert re.search(r"^small +[\d.]+ +[\d.]+ +100\.0%$", done.stdout, re.MULTILINE) and "(current)" in done.stdout
     assert not re.search(r"\| +(numpy|pandas|pyarrow|mlflow)$", done.stderr, re.MULTILINE)
+
+
+def test_python_gets_the_same_data_and_prints_nothing(finished, capsys):
+    found = status(finished.folder)
+    assert capsys.readouterr().out == "" and found == listed(finished.folder, capsys)
+    assert list(found) == ["metric", "models", "submissions", "superseded", "unchecked"]
 
 
 def test_an_edit_shows_as_stale_and_moves_nothing(copy, capsys):
@@ -69,7 +77,7 @@ def test_leaderboard_scores_tuned_marks_and_the_history_show(copy, capsys):
     shutil.copytree(copy.oof / "small", copy.history / "small/earlier")
     record = copy.oof / "small/run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"tuned": True}))
-    status(copy)
+    status_command(copy)
     said = capsys.readouterr().out
     assert re.search(f"{submission['cv_score']:.5f} +0.43219", said)
     assert "tuned" in said and "1 superseded result " in said and "private" not in said
@@ -84,9 +92,9 @@ def test_run_status_and_the_report_write_a_weight_alike(copy):
 
 def test_a_variant_says_how_it_differs_from_its_script(copy, capsys):
     record = copy.oof / "small/run.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"derived": "cut short by the clock"}))
-    status(copy)
-    assert "variant: cut short by the clock" in capsys.readouterr().out
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"variant": {"seed": 2}}))
+    status_command(copy)
+    assert "variant: seed +2" in capsys.readouterr().out
 
 
 def test_the_report_of_one_model_shows_it_once(finished):
@@ -100,5 +108,19 @@ def test_with_nothing_in_input_it_shows_the_demo(finished, tmp_path, capsys):
 
 
 def test_an_empty_folder_is_told_how_to_start_and_stays_empty(tmp_path, capsys):
-    status(Folder(tmp_path))
+    status_command(Folder(tmp_path))
     assert "foldstack run" in capsys.readouterr().out and not any(tmp_path.iterdir())
+
+
+def test_results_and_errors_reach_an_ascii_console(contest, monkeypatch):
+    table = rows().assign(y=lambda t: np.where(t.x1 + np.sin(77 * t.id) > 0, "고양이", "café"))
+    contest.write(*split(table.assign(누수=table.y).rename(columns={"x2": "größe"})))
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    done = contest.cli("run", "--metric", "accuracy", "--models", "linear", "--jobs", "1")
+    assert done.returncode == 0 and r"'\ub204\uc218'" in done.stdout, done.stderr
+    assert "고양이" in Folder(contest.folder).submission.read_text(encoding="utf-8")
+    assert "누수" in Folder(contest.folder).report.read_text(encoding="utf-8")
+    refused = contest.cli("stack", "--group", "grosse")
+    assert refused.returncode == 2 and "Traceback" not in refused.stderr and refused.stderr.isascii()

@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
         verb("stack", "stack the saved predictions and write the submission", function="stack_command")
     )
 
-    status = verb("status", "list the models and the submissions")
+    status = verb("status", "list the models and the submissions", function="status_command")
     status.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")
 
     predict = verb("predict", "apply the saved models and the stack to new rows")

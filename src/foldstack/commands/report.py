@@ -12,6 +12,8 @@ from foldstack.report.report import write_report
 def report(folder: str | Path | Folder | None = None) -> None:
     folder = folder_to_show(folder)
     competition = load_competition(folder)
+    folds = ensure_folds(competition)
     with Reporter(folder) as reporter:
         reporter.log_results()
-        write_report(competition, ensure_folds(competition), always=True)
+        write_report(competition, folds, force=True)
+        reporter.wait_for_tracking()

@@ -1,8 +1,10 @@
-"""Showing what a command left on disk: the MLflow mirror and the report. Neither can fail the command."""
+"""Showing what a command left on disk, in MLflow and in the report. Neither can fail the command."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from foldstack.core.console import say
@@ -10,8 +12,11 @@ from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.user_code import find_folder
 from foldstack.io.discovery import has_inputs
-from foldstack.tracking.process import MirrorProcess
-from foldstack.tracking.state import is_behind, mirror_is_on
+from foldstack.report.leaderboard import load_leaderboard
+from foldstack.store.results import PresentState, list_results, present_state, shared_inputs
+from foldstack.tracking.process import TrackingProcess
+from foldstack.tracking.runs import list_runs
+from foldstack.tracking.state import is_up_to_date, tracking_is_on
 
 if TYPE_CHECKING:
     from foldstack.competition.competition import Competition
@@ -19,63 +24,99 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    """Leaving the block without `finish` still waits for MLflow, unless an exception is on its way."""
+    """A context manager around a command's work.
 
-    def __init__(self, folder: Folder, always: bool = False) -> None:
-        """`always` mirrors even under FOLDSTACK_MLFLOW=0."""
+    `finish` waits for MLflow. Leaving the block without it does not: the logging then ends in the background, or is
+    stopped if an exception is on its way.
+    """
+
+    def __init__(self, folder: Folder, force_tracking: bool = False) -> None:
+        """`force_tracking` logs even under FOLDSTACK_MLFLOW=0."""
         self._folder = folder
-        self._wanted = always or mirror_is_on()
-        self._mirror: MirrorProcess | None = None
+        self._is_tracking = force_tracking or tracking_is_on()
+        self._process: TrackingProcess | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
+    def __exit__(self, exception_type: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind is None:
-                self._drain(None)
+            if exception_type is None and self._is_tracking and self._is_behind():
+                self.start_tracking()
+                if self._process:
+                    self._process.detach()
+                    self._process = None
         finally:
-            if self._mirror:
-                self._mirror.stop()
+            self._stop_tracking()
 
     def start_tracking(self) -> None:
-        """Call once it is certain that results will come: MLflow then starts up while models train."""
-        if self._wanted and not self._mirror:
+        """Call once it is certain that results will come: MLflow then starts up while they are computed."""
+        if self._is_tracking and self._process is None:
             try:
-                self._mirror = MirrorProcess(self._folder)
-            except OSError as fault:
-                self._wanted = False
-                _say_behind(str(fault))
+                self._process = TrackingProcess(self._folder, self._present)
+            except OSError as error:
+                self._give_up(str(error))
 
     def log_results(self) -> None:
-        """There may be new results on disk. Never blocks."""
-        if self._wanted and not self._mirror and is_behind(self._folder):
+        """There may be new results on disk. Never waits."""
+        if self._is_tracking and self._process is None and self._is_behind():
             self.start_tracking()
-        if self._mirror:
-            self._mirror.request()
+        if self._process:
+            self._process.request_sync()
+
+    def check_data(self, competition: "Competition", folds: "Folds") -> None:
+        """Print any new leak or shift, for a command that writes no report."""
+        from foldstack.report.data_warnings import check_data
+
+        with _never_fatal("The data was not checked for leaks"):
+            check_data(competition, folds, list_results(self._folder, shared_inputs(competition, folds)))
 
     def finish(
         self, competition: "Competition", folds: "Folds", deadline: float | None = None, report: bool = True
     ) -> None:
-        """`deadline` is a time.monotonic(). What does not fit is left to the next command."""
+        """Write the report and wait for MLflow. What does not fit by `deadline` is left to the next command."""
         self.log_results()
         if report:
-            try:
-                from foldstack.report.report import write_report
+            from foldstack.report.report import write_report
 
+            with _never_fatal("The report was not written"):
                 write_report(competition, folds, deadline)
-            except Exception as fault:
-                say(f"The report was not written ({fault!r}). Results are saved; `foldstack report` tries again.")
-        self._drain(deadline)
+        self.wait_for_tracking(deadline)
 
-    def _drain(self, deadline: float | None) -> None:
-        self.log_results()
-        self._wanted = False
-        if self._mirror:
-            if is_behind(self._folder) and (reason := self._mirror.drain(deadline)):
-                _say_behind(reason)
-            self._mirror.stop()
-            self._mirror = None
+    def wait_for_tracking(self, deadline: float | None = None, force: bool = False) -> None:
+        """With `force`, MLflow is compared with the disk even if nothing seems to have changed."""
+        if self._is_tracking and (force or self._is_behind()):
+            self.start_tracking()
+            reason = self._process.wait(deadline) if self._process else None
+            if reason:
+                self._give_up(reason)
+        self._stop_tracking()
+
+    @cached_property
+    def _present(self) -> PresentState:
+        return present_state(self._folder)
+
+    def _is_behind(self) -> bool:
+        runs = list_runs(self._folder, load_leaderboard(self._folder, self._present), self._present.shared)
+        return not is_up_to_date(self._folder, runs)
+
+    def _give_up(self, reason: str) -> None:
+        self._stop_tracking()
+        say(f"MLflow is behind ({reason}). Results are saved; the next command or `foldstack ui` catches it up.")
+
+    def _stop_tracking(self) -> None:
+        self._is_tracking = False
+        if self._process:
+            self._process.stop()
+            self._process = None
+
+
+@contextmanager
+def _never_fatal(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        say(f"{failure} ({error!r}). Results are saved; `foldstack report` tries again.")
 
 
 def folder_to_show(given: str | Path | Folder | None) -> Folder:
@@ -88,7 +129,3 @@ def folder_to_show(given: str | Path | Folder | None) -> Folder:
         print(f"There is nothing in {folder.input}, so this shows the demo.", file=sys.stderr)
         return demo
     return folder
-
-
-def _say_behind(reason: str) -> None:
-    say(f"MLflow is behind ({reason}). Results are saved; the next command or `foldstack ui` catches it up.")

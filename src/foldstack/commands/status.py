@@ -1,49 +1,65 @@
 """`foldstack status`: the models and submissions. It trains nothing and moves nothing."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from foldstack.commands.reporting import folder_to_show
 from foldstack.core.console import say, table
 from foldstack.core.folder import Folder
-from foldstack.report.leaderboard import model_rows, standings, submission_rows
-from foldstack.report.records import Record
-from foldstack.store.results import list_results, present_state
+from foldstack.report.leaderboard import Leaderboard, load_leaderboard
+from foldstack.store.results import list_history, present_state
 
-MOST_SUBMISSIONS = 10
+MAX_SUBMISSIONS = 10
 
 
-def status(folder: str | Path | Folder | None = None, as_json: bool = False) -> None:
+def status(folder: str | Path | Folder | None = None) -> dict[str, Any]:
+    """The models and submissions as data, the same that `foldstack status --json` prints.
+
+    Args:
+        folder: The competition's folder. By default, the one that the working directory is in.
+
+    Returns:
+        A dict with `metric`, `models`, `submissions`, `superseded` (the number of results in the history) and
+        `unchecked` (why it is unknown whether results are stale, or None). `models` and `submissions` are lists
+        of dicts, which `pandas.DataFrame` takes as they are.
+    """
+    return _load(folder_to_show(folder))[1]
+
+
+def status_command(folder: str | Path | Folder | None = None, as_json: bool = False) -> None:
     folder = folder_to_show(folder)
-    state = present_state(folder)
-    found = standings(folder, list_results(folder, state.shared)) | {"unchecked": state.unchecked}
+    leaderboard, data = _load(folder)
     if as_json:
-        print(json.dumps(found, indent=1))
+        print(json.dumps(data, indent=1))
+        return
+    paragraphs = []
+    if leaderboard.models:
+        paragraphs.append(_table_with_remarks(*leaderboard.models_table()))
     else:
-        say("\n\n".join(_paragraphs(folder, found)))
+        paragraphs.append(f"No current models in {folder.oof}. `foldstack run` trains them.")
+    if leaderboard.submissions:
+        header, rows = leaderboard.submissions_table()
+        text = _table_with_remarks(header, rows[:MAX_SUBMISSIONS])
+        if len(rows) > MAX_SUBMISSIONS:
+            text += f"\nand {len(rows) - MAX_SUBMISSIONS} earlier; --json lists them all."
+        paragraphs.append(text)
+    if data["superseded"]:
+        results = "result" if data["superseded"] == 1 else "results"
+        paragraphs.append(f"{data['superseded']} superseded {results} in {folder.history.relative_to(folder.root)}.")
+    if data["unchecked"]:
+        paragraphs.append(f"The results could not be fully checked: {data['unchecked']}")
+    say("\n\n".join(paragraphs))
 
 
-def _paragraphs(folder: Folder, found: Record) -> list[str]:
-    submissions = found["submissions"]
-    if found["models"]:
-        paragraphs = [_table_with_remarks(*model_rows(found))]
-    else:
-        paragraphs = [f"No current models in {folder.oof}. `foldstack run` trains them."]
-    if submissions:
-        header, rows = submission_rows(submissions)
-        paragraphs.append(_table_with_remarks(header, rows[:MOST_SUBMISSIONS]))
-        if len(rows) > MOST_SUBMISSIONS:
-            paragraphs[-1] += f"\nand {len(rows) - MOST_SUBMISSIONS} earlier; --json lists them all."
-    if count := found["superseded"]:
-        place = folder.history.relative_to(folder.root)
-        paragraphs.append(f"{count} superseded result{'s' * (count > 1)} in {place}.")
-    if found["unchecked"]:
-        paragraphs.append(f"The results could not be fully checked: {found['unchecked']}")
-    return paragraphs
+def _load(folder: Folder) -> tuple[Leaderboard, dict[str, Any]]:
+    present = present_state(folder)
+    leaderboard = load_leaderboard(folder, present)
+    data = leaderboard.to_dict() | {"superseded": len(list_history(folder)), "unchecked": present.unchecked}
+    return leaderboard, data
 
 
-def _table_with_remarks(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The last column is prose, so it hangs to the left."""
+def _table_with_remarks(header: list[str], rows: list[list[str]]) -> str:
+    """The last column is prose, so it is aligned to the left."""
     lines = table(header[:-1], [row[:-1] for row in rows]).split("\n")
     return "\n".join(f"{line}  {row[-1]}".rstrip() for line, row in zip(lines, [header, *rows], strict=False))

@@ -89,5 +89,6 @@ def train(
             trainer.train_all(TrainingQueue([spec]))
         for fault in trainer.failed.values():
             raise fault
+        reporter.check_data(competition, folds)
         clean_up(home, current_results(competition, folds))
     return trainer.records.get(spec.name)

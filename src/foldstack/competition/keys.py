@@ -16,6 +16,7 @@ class Keys:
     folds: str
     metric: str
     metric_key: str
+    greater_is_better: bool
 
 
 def settings_fingerprint(folder: Folder, settings: Settings) -> Fingerprint:

@@ -4,14 +4,27 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+ASCII_SYMBOLS = str.maketrans({"±": "+/-", "²": "2"})
+
 
 def say(text: str) -> None:
+    text = _printable(text)
     if sys.stderr.isatty():
         from tqdm import tqdm
 
         tqdm.write(text)  # keeps a progress bar below the text
     else:
         print(text, flush=True)
+
+
+def _printable(text: str) -> str:
+    """With escapes for what the console's encoding lacks, as Python writes them on standard error."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(ASCII_SYMBOLS).encode(encoding, "backslashreplace").decode(encoding)
+    return text
 
 
 @contextmanager

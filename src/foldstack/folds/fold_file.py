@@ -190,7 +190,7 @@ def _cached(competition: Competition, compute: Callable[[], Folds]) -> Folds:
     own_files = [file_name(folder, path) for path in (folder.folds, _record_path(folder.folds))]
     inputs = competition.inputs.with_files(files_now(folder, own_files))
     inputs, folds = cached_with_fingerprint(folder, folder.cache / "folds.bin", inputs, lambda: _with_key(compute()))
-    remember_keys(folder, inputs, Keys(competition.key, folds.key, metric.name, metric.key))
+    remember_keys(folder, inputs, Keys(competition.key, folds.key, metric.name, metric.key, metric.greater_is_better))
     return folds
 
 

@@ -1,1 +1,1 @@
-"""Read-only views of what is on disk: status, the report and MLflow."""
+"""Read-only views of what is saved: the leaderboard of models, the data checks and the HTML report."""

@@ -1,160 +1,228 @@
-"""What each raw column gives away: which file a row is from, and the target.
+"""Checks of each column for target leakage and for a shift between train and test.
 
-Columns are binned, and every figure is fitted on one half of a sample and scored on the other.
+Columns are binned, and every statistic is fitted on one half of a sample of rows and scored on the other.
 """
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.competition import Competition
+from foldstack.core.serialization import stored_as
 from foldstack.folds.folds import Folds
-from foldstack.metrics.classification import BINARY_TASKS
 from foldstack.metrics.target import Task
-from foldstack.report.limits import before, sample_rows
+from foldstack.store.feature_samples import FeatureSample
 
-MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 10_000, 600, 500_000  # per file
-QUANTILES = 100
-MOST_LEVELS = 400  # a number with no more values than this is binned by value
-BLANK = 0
+QUANTILE_BINS = 100
+MAX_DISTINCT_VALUES = 400  # a numeric column with no more gets a bin for each
+MISSING_BIN = 0
 ROW_ORDER = "(row order in train)"
+# By measure, the scores of a single column that count as strong, and as too good to be true.
+STRONG = {"AUC": 0.75, "R²": 0.3}
+NEARLY_PERFECT = {"AUC": 0.98, "R²": 0.95}
+MISSING_IN_TEST = 0.5  # the rise in the share of missing values at which test "mostly" lacks a column
+
+T = TypeVar("T")
+BinScorer = Callable[[np.ndarray], float]
 
 
+class DeadlinePassed(Exception):
+    """The budget leaves no time for this part of the report."""
+
+
+def until(deadline: float | None, items: Iterable[T]) -> Iterator[T]:
+    """The items, for as long as there is time."""
+    for item in items:
+        check_deadline(deadline)
+        yield item
+
+
+def check_deadline(deadline: float | None) -> None:
+    if deadline is not None and time.monotonic() >= deadline:
+        raise DeadlinePassed
+
+
+@stored_as("column_checks")
 @dataclass(frozen=True)
 class ColumnChecks:
     rows: int  # sampled from train
-    shift: float  # AUC of telling test from train by all columns
-    shifts: dict[str, float]  # the same by each column alone
-    measure: str  # of `strengths`
-    strengths: dict[str, float]  # how well each column alone predicts the target
-    suspects: dict[str, str]  # column -> why it may be a leak
+    adversarial_auc: float  # of telling test from train by all columns
+    column_aucs: dict[str, float]  # the same by each column alone
+    missing_in_test: list[str]
+    measure: str  # of `target_scores`
+    target_scores: dict[str, float]  # how well each column alone predicts the target
+    leaks: dict[str, str]  # the columns that may leak, each with the reason
 
 
-def check_columns(competition: Competition, folds: Folds, deadline: float | None = None) -> ColumnChecks:
-    train, test = competition.train, competition.test
-    most = int(np.clip(MOST_CELLS // max(train.shape[1], 1), FEWEST_ROWS, MOST_ROWS))
-    rows, test_rows = sample_rows(len(train), most), sample_rows(len(test), most)
-    binned = {name: bins(_sampled(train[name], rows, test[name], test_rows)) for name in before(deadline, train)}
-    is_test = np.arange(len(rows) + len(test_rows)) >= len(rows)
-    shift, shifts = adversarial(before(deadline, binned.items()), is_test)
+def check_columns(
+    sample: FeatureSample, y: np.ndarray, task: Task, folds: Folds, deadline: float | None = None
+) -> ColumnChecks:
+    """`y` has all of train's rows."""
+    rows = sample.train_rows
+    is_test = np.arange(len(sample.table)) >= len(rows)
+    binned = {str(name): to_bins(column) for name, column in until(deadline, sample.table.items())}
+    adversarial_auc, column_aucs = _adversarial_validation(until(deadline, binned.items()), is_test)
 
-    task = competition.target.task
-    measure, strong, certain = ("AUC", 0.75, 0.98) if task in BINARY_TASKS else ("R²", 0.3, 0.95)
+    measure = "AUC" if task in (Task.BINARY, Task.MULTILABEL) else "R²"
     half = folds.inner_split(rows, 2, 0) == 1  # keeps groups and times apart, as the folds do
-    strength_of = _strength_measure(task, competition.y[rows], half)
-    strengths, suspects = {ROW_ORDER: strength_of(bins(rows * 1.0))}, {}
-    if strengths[ROW_ORDER] >= strong:
-        suspects[ROW_ORDER] = "train's order follows the target; models never see the order"
-    for name, codes in before(deadline, binned.items()):
-        strengths[name] = strength_of(codes[: len(rows)])
-        if strengths[name] >= strong and np.mean(codes[is_test] == BLANK) - np.mean(codes[~is_test] == BLANK) > 0.5:
-            suspects[name] = "strong in train, but mostly blank in test"
-        elif strengths[name] >= certain:
-            suspects[name] = "predicts the target almost perfectly on its own"
-    return ColumnChecks(len(rows), shift, shifts, measure, strengths, suspects)
+    scorers = _target_scorers(task, y[rows], half)
+
+    def target_score(bins: np.ndarray) -> float:
+        return max((scorer(bins) for scorer in scorers), default=0.0)
+
+    scores = {ROW_ORDER: target_score(to_bins(pd.Series(rows, dtype=float)))}
+    leaks, missing_in_test = {}, []
+    if scores[ROW_ORDER] >= STRONG[measure]:
+        leaks[ROW_ORDER] = "train's order follows the target; models never see the order"
+    for name, bins in until(deadline, binned.items()):
+        scores[name] = target_score(bins[~is_test])
+        is_missing = bins == MISSING_BIN
+        is_missing_in_test = is_missing[is_test].mean() - is_missing[~is_test].mean() > MISSING_IN_TEST
+        if is_missing_in_test:
+            missing_in_test.append(name)
+        if is_missing_in_test and scores[name] >= STRONG[measure]:
+            leaks[name] = "strong in train, but mostly blank in test"
+        elif scores[name] >= NEARLY_PERFECT[measure]:
+            leaks[name] = "predicts the target almost perfectly on its own"
+    return ColumnChecks(len(rows), adversarial_auc, column_aucs, missing_in_test, measure, scores, leaks)
 
 
-def _sampled(train: pd.Series, rows: np.ndarray, test: pd.Series, test_rows: np.ndarray) -> np.ndarray | pd.Series:
-    if train.dtype.kind in "fM":
-        return np.concatenate([train.to_numpy()[rows], test.to_numpy()[test_rows]])
-    return pd.concat([train.take(rows), test.take(test_rows)])
-
-
-def bins(values: np.ndarray | pd.Series) -> np.ndarray:
-    """Small integers, with BLANK below the rest. Text is numbered from its commonest value."""
-    if isinstance(values, pd.Series):
-        codes = values.factorize()[0]
-        places = np.argsort(np.argsort(-np.bincount(codes[codes >= 0], minlength=1), kind="stable"))
-        return np.where(codes < 0, BLANK, places[codes] + 1)
-    known = ~np.isnan(values)
-    ordered = np.sort(values[known])
+def to_bins(column: pd.Series) -> np.ndarray:
+    """Small integers above MISSING_BIN. Numbers and dates keep their order; text is numbered from its commonest."""
+    if column.dtype.kind not in "fM":
+        codes = column.factorize()[0]
+        counts = np.bincount(codes[codes >= 0], minlength=1)
+        ranks = np.argsort(np.argsort(-counts, kind="stable"))
+        return np.where(codes < 0, MISSING_BIN, ranks[codes] + 1)
+    values = column.to_numpy()
+    is_known = ~np.isnan(values)
+    ordered = np.sort(values[is_known])
     edges = np.unique(ordered)
-    if len(edges) > MOST_LEVELS:
-        edges = np.unique(ordered[np.arange(QUANTILES) * len(ordered) // QUANTILES])
-    return np.where(known, np.searchsorted(edges, values, side="right"), BLANK)
+    if len(edges) > MAX_DISTINCT_VALUES:
+        edges = np.unique(ordered[np.arange(QUANTILE_BINS) * len(ordered) // QUANTILE_BINS])
+    return np.where(is_known, np.searchsorted(edges, values, side="right"), MISSING_BIN)
 
 
-def adversarial(binned: Iterable[tuple[str, np.ndarray]], is_test: np.ndarray) -> tuple[float, dict[str, float]]:
-    """The AUC of naive Bayes over the columns that differ, and of each column alone."""
+def _adversarial_validation(
+    binned: Iterable[tuple[str, np.ndarray]], is_test: np.ndarray
+) -> tuple[float, dict[str, float]]:
+    """The AUC of naive Bayes over the columns that differ between train and test, and of each column alone."""
     half = np.random.default_rng(0).random(len(is_test)) < 0.5
-    cell = 2 * half + is_test
-    evidence, alone = np.zeros(len(is_test)), {}
-    for name, codes in binned:
-        counts = _counts(codes, cell, 4).reshape(2, 2, -1)
-        alone[name] = _crossed_auc(counts)
-        # Thousands of columns of noise would drown one real difference. Each half chooses for the other.
-        for fitted, held in zip(counts, (half, ~half), strict=True):
-            if _differs(fitted):
-                evidence[held] += _log_odds(fitted)[codes[held]]
-    halves = [
-        _auc(_counts(np.unique(evidence[rows], return_inverse=True)[1], is_test[rows], 2)) for rows in (half, ~half)
-    ]
-    return float(np.mean(halves)), alone
+    halves = (~half, half)
+    group = 2 * half + is_test
+    log_odds, column_aucs = np.zeros(len(is_test)), {}
+    for name, bins in binned:
+        counts = _contingency_table(group, 4, bins).reshape(2, 2, -1)
+        column_aucs[name] = _cross_fitted_auc(counts)
+        # Thousands of columns of noise would drown one real difference, so each half selects for the other.
+        for fit_counts, held_out in zip(counts, reversed(halves), strict=True):
+            if _is_significant(fit_counts):
+                log_odds[held_out] += _log_odds(fit_counts)[bins[held_out]]
+    aucs = [_auc(_contingency_table(is_test[rows], 2, _dense_ranks(log_odds[rows]))) for rows in halves]
+    return float(np.mean(aucs)), column_aucs
 
 
-def _strength_measure(task: Task, y: np.ndarray, half: np.ndarray) -> Callable[[np.ndarray], float]:
-    """A function of a column's bins. With several targets, it takes the one that the column predicts best."""
-    if task in BINARY_TASKS:
-        cells = [2 * half + label.astype(np.intp) for label in y.T]
-        return lambda codes: max(_crossed_auc(_counts(codes, cell, 4).reshape(2, 2, -1)) for cell in cells)
-    if task is Task.MULTICLASS:
-        classes = int(y.max()) + 1
-        cell = classes * half + y[:, 0].astype(np.intp)
+def _target_scorers(task: Task, y: np.ndarray, half: np.ndarray) -> list[BinScorer]:
+    """For each target, a function that scores a column's bins on the rows that have that target."""
+    scorers = {Task.BINARY: _binary_scorer, Task.MULTILABEL: _binary_scorer, Task.MULTICLASS: _multiclass_scorer}
+    make_scorer = scorers.get(task, _regression_scorer)
 
-        def of_classes(codes: np.ndarray) -> float:
-            counts = _counts(np.minimum(codes, MOST_LEVELS), cell, 2 * classes).reshape(2, classes, -1)
-            return _crossed_r2(counts, counts.sum(1), len(codes))
+    def on_labelled_rows(target: np.ndarray) -> BinScorer:
+        is_labelled = ~np.isnan(target)
+        scorer = make_scorer(target[is_labelled], half[is_labelled])
+        return scorer if is_labelled.all() else lambda bins: scorer(bins[is_labelled])
 
-        return of_classes
-    ranks = pd.DataFrame(y).rank(pct=True).to_numpy().T  # so that a few huge values do not decide
-    return lambda codes: max(
-        _crossed_r2(_counts(codes, half, 2, rank)[:, None], _counts(codes, half, 2), rank @ rank) for rank in ranks
-    )
+    return [on_labelled_rows(target) for target in y.T if not np.isnan(target).all()]
 
 
-def _counts(codes: np.ndarray, kind: np.ndarray, kinds: int, weights: np.ndarray | None = None) -> np.ndarray:
-    """Shaped (kinds, bins)."""
-    width = int(codes.max(initial=0)) + 1
-    return np.bincount(kind * width + codes, weights, minlength=kinds * width).reshape(kinds, width)
+def _binary_scorer(y: np.ndarray, half: np.ndarray) -> BinScorer:
+    group = 2 * half + y.astype(np.intp)
+    return lambda bins: _cross_fitted_auc(_contingency_table(group, 4, bins).reshape(2, 2, -1))
+
+
+def _multiclass_scorer(y: np.ndarray, half: np.ndarray) -> BinScorer:
+    """The R² of the one-hot encoded classes."""
+    n_classes = int(y.max()) + 1
+    group = n_classes * half + y.astype(np.intp)
+
+    def score(bins: np.ndarray) -> float:
+        bins = np.minimum(bins, MAX_DISTINCT_VALUES)  # rare values share a bin, which bounds the table's size
+        counts = _contingency_table(group, 2 * n_classes, bins).reshape(2, n_classes, -1)
+        return _cross_fitted_r2(counts, counts.sum(axis=1), sum_of_squares=len(y))
+
+    return score
+
+
+def _regression_scorer(y: np.ndarray, half: np.ndarray) -> BinScorer:
+    """The R² of the target's ranks, so that neither its unit nor a few huge values decide."""
+    ranks = pd.Series(y).rank(pct=True).to_numpy()
+    sum_of_squares = float(ranks @ ranks)
+
+    def score(bins: np.ndarray) -> float:
+        sums = _contingency_table(half, 2, bins, weights=ranks)
+        return _cross_fitted_r2(sums[:, None], _contingency_table(half, 2, bins), sum_of_squares)
+
+    return score
+
+
+def _contingency_table(
+    group: np.ndarray, n_groups: int, bins: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Shaped (groups, bins)."""
+    n_bins = int(bins.max(initial=0)) + 1
+    return np.bincount(group * n_bins + bins, weights, minlength=n_groups * n_bins).reshape(n_groups, n_bins)
+
+
+def _dense_ranks(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _log_odds(counts: np.ndarray) -> np.ndarray:
-    """Per bin, shrunk by two rows at the overall rate. An empty bin gets 0."""
-    prior = 2 * (counts.sum(1, keepdims=True) + 1) / (counts.sum() + 2)
-    no, yes = np.log1p(counts / prior)
-    return yes - no
+    """Of each bin against the overall rate, smoothed by two rows at that rate. An empty bin gets 0."""
+    prior = 2 * (counts.sum(axis=1, keepdims=True) + 1) / (counts.sum() + 2)
+    negative, positive = np.log1p(counts / prior)
+    return positive - negative
 
 
-def _differs(counts: np.ndarray) -> bool:
-    """A chi-squared statistic three standard deviations above what chance gives."""
-    expected = counts.sum(1, keepdims=True) * counts.sum(0) / max(counts.sum(), 1)
-    freedom = max(int(np.count_nonzero(counts.sum(0))) - 1, 1)
+def _is_significant(counts: np.ndarray) -> bool:
+    """Whether the chi-squared statistic is three standard deviations above what chance gives."""
+    bin_sizes = counts.sum(axis=0)
+    expected = counts.sum(axis=1, keepdims=True) * bin_sizes / max(counts.sum(), 1)
+    degrees_of_freedom = max(int(np.count_nonzero(bin_sizes)) - 1, 1)
     statistic = ((counts - expected) ** 2 / np.maximum(expected, 1e-9)).sum()
-    return bool(statistic > freedom + 3 * np.sqrt(2 * freedom))
+    return bool(statistic > degrees_of_freedom + 3 * np.sqrt(2 * degrees_of_freedom))
 
 
 def _auc(counts: np.ndarray) -> float:
-    """From the (no, yes) counts of bins in rising order of score."""
-    no, yes = counts
-    pairs = no.sum() * yes.sum()
-    return float(yes @ (no.cumsum() - no / 2) / pairs) if pairs else 0.5
+    """From the negative and positive counts of bins, in rising order of score."""
+    negatives, positives = counts
+    pairs = negatives.sum() * positives.sum()
+    if not pairs:
+        return 0.5
+    return float(positives @ (negatives.cumsum() - negatives / 2) / pairs)
 
 
-def _crossed_auc(counts: np.ndarray) -> float:
-    """`counts` is (half, no or yes, bins)."""
+def _cross_fitted_auc(counts: np.ndarray) -> float:
+    """`counts` is shaped (halves, negative and positive, bins)."""
     total = 0.0
-    for fitted, held in (counts, counts[::-1]):
-        place = np.unique(_log_odds(fitted), return_inverse=True)[1]  # bins with equal odds tie
-        total += _auc(np.array([np.bincount(place, side) for side in held]))
+    for fit_counts, held_out_counts in (counts, counts[::-1]):
+        ranks = _dense_ranks(_log_odds(fit_counts))  # bins with equal odds tie
+        total += _auc(np.array([np.bincount(ranks, class_counts) for class_counts in held_out_counts]))
     return total / 2
 
 
-def _crossed_r2(sums: np.ndarray, sizes: np.ndarray, squares: float) -> float:
-    """`sums` is the target's total per (half, output, bin), `sizes` the rows per (half, bin)."""
-    mean = sums.sum((0, 2))[:, None] / sizes.sum()
-    centred = sums - sizes[:, None] * mean
-    guess = (centred / (sizes[:, None] + 0.5))[::-1]
-    spread = squares - sizes.sum() * (mean**2).sum()
-    return float((2 * centred * guess - sizes[:, None] * guess**2).sum() / spread) if spread > 1e-9 else 0.0
+def _cross_fitted_r2(sums: np.ndarray, sizes: np.ndarray, sum_of_squares: float) -> float:
+    """`sums` is the target's total by (half, output, bin), and `sizes` the number of rows by (half, bin)."""
+    n_rows = sizes.sum()
+    means = sums.sum(axis=(0, 2))[:, None] / n_rows
+    total_variation = sum_of_squares - n_rows * (means**2).sum()
+    if total_variation < 1e-9:
+        return 0.0
+    sizes = sizes[:, None]
+    centred_sums = sums - sizes * means
+    predictions = (centred_sums / (sizes + 0.5))[::-1]  # each half gets the other's smoothed means
+    explained = 2 * centred_sums * predictions - sizes * predictions**2
+    return float(explained.sum() / total_variation)

@@ -1,104 +1,175 @@
-"""The models and submissions as plain data, for `status` and the report. Standard library only."""
+"""The models and submissions as plain data, for `status`, the report and MLflow. Standard library only."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from foldstack.core.console import format_score, share
 from foldstack.core.folder import Folder
-from foldstack.report import records
-from foldstack.report.records import Record, is_number
-from foldstack.store.results import Result
+from foldstack.report.records import Submission, is_number, read_submission_record, read_submissions, timestamp
+from foldstack.store.results import PresentState, Result, list_results
+from foldstack.store.submissions import SubmissionRecord
 
-SUBMISSION_FIELDS = ("id", "file", "created", "metric", "cv_score", "public", "private", "method", "models")
-
-
-def standings(folder: Folder, results: list[Result]) -> Record:
-    """Models come best first, once a stack has said which way is better."""
-    stack = records.record_or_empty(folder.submission_record)
-    models = [_model(result, stack) for result in results]
-    if "greater_is_better" in stack:
-        sign = -1 if stack["greater_is_better"] else 1
-        models.sort(key=lambda model: (model["stale"], model["cv_score"] is None, sign * (model["cv_score"] or 0)))
-    submissions = [
-        {name: record.get(name) for name in SUBMISSION_FIELDS} | {"current": _is_same(record, stack)}
-        for record in records.submissions(folder)
-    ]
-    metric = stack.get("metric") or next((model["metric"] for model in models if model["metric"]), None)
-    superseded = len(records.superseded_paths(folder))
-    return {"metric": metric, "models": models, "submissions": submissions, "superseded": superseded}
+Table = tuple[list[str], list[list[str]]]  # a header and rows
 
 
-def _is_same(record: Record, stack: Record) -> bool:
-    return all(record.get(name) == stack.get(name) for name in ("id", "created"))
+@dataclass(frozen=True)
+class ModelEntry:
+    result: Result
+    metric: str | None
+    cv_score: float | None
+    fold_scores: list[float]
+    weight: float | None  # None unless the last stack saw this very result
+    is_suspicious: bool
+    left_out: str | None  # why the last stack did without it
+
+    @property
+    def name(self) -> str:
+        return self.result.name
+
+    def to_dict(self) -> dict[str, Any]:
+        record = self.result.record
+        return {
+            "name": self.name,
+            "metric": self.metric,
+            "cv_score": self.cv_score,
+            "fold_scores": self.fold_scores,
+            "seconds": record.seconds if record else None,
+            "weight": self.weight,
+            "stale": self.result.stale is not None,
+            "stale_reason": self.result.stale,
+            "variant": record.variant.describe() if record else None,
+            "tuned": record.tuned if record else False,
+            "made_elsewhere": self.result.is_external,  # the key that released programs read
+            "suspicious": self.is_suspicious,
+            "left_out": self.left_out,
+        }
 
 
-def _model(result: Result, stack: Record) -> Record:
-    record = result.record.to_dict() if result.record else {}
-    stacked = result.name in stack.get("models", ()) and records.created(record) <= records.created(stack)
-    score, metric, fold_scores = record.get("cv_score"), record.get("metric"), record.get("fold_scores") or []
-    if stacked and metric != stack.get("metric"):  # made elsewhere, or saved under another metric
-        score, metric, fold_scores = stack.get("model_scores", {}).get(result.name), stack.get("metric"), []
+@dataclass(frozen=True)
+class Leaderboard:
+    metric: str | None
+    greater_is_better: bool | None
+    models: list[ModelEntry]  # best first
+    submissions: list[Submission]  # oldest first
+    stack: SubmissionRecord | None  # of the current submission
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "metric": self.metric,
+            "models": [model.to_dict() for model in self.models],
+            "submissions": [_submission_dict(submission) for submission in self.submissions],
+        }
+
+    def models_table(self) -> Table:
+        """Its last column is remarks."""
+        rows = []
+        for model in self.models:
+            record = model.result.record
+            seconds = f"{record.seconds:.1f}" if record else "-"
+            remarks = "; ".join(_remarks(model, self.metric))
+            rows.append([model.name, format_cell(model.cv_score), seconds, format_cell(model.weight, share), remarks])
+        return ["model", f"CV {self.metric or 'score'}", "seconds", "weight", ""], rows
+
+    def submissions_table(self) -> Table:
+        """Newest first. A leaderboard's column appears once it has a score."""
+        submissions = self.submissions[::-1]
+        records = [submission.record for submission in submissions]
+        columns = {
+            "submission": [submission.file.rpartition("/")[2] for submission in submissions],
+            "metric": [record.metric for record in records],
+            "CV": [format_cell(record.cv_score) for record in records],
+            "public": [format_cell(submission.public_score) for submission in submissions],
+            "private": [format_cell(submission.private_score) for submission in submissions],
+            "models": [str(len(record.models)) for record in records],
+            "method": [
+                f"{each.record.method} (current)" if each.is_current else each.record.method for each in submissions
+            ],
+        }
+        for optional in ("public", "private"):
+            if set(columns[optional]) == {"-"}:
+                del columns[optional]
+        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def load_leaderboard(folder: Folder, present: PresentState) -> Leaderboard:
+    stack = read_submission_record(folder.submission_record)
+    models = [_model_entry(result, stack) for result in list_results(folder, present.shared)]
+    metric, greater_is_better = present.metric, present.greater_is_better
+    if metric is None and stack:  # the input cannot be read
+        metric, greater_is_better = stack.metric, stack.greater_is_better
+    metric = metric or next((model.metric for model in models if model.metric), None)
+
+    def rank(model: ModelEntry) -> tuple[bool, bool, bool, float]:
+        score = model.cv_score or 0
+        loss = -score if greater_is_better else score
+        return model.result.stale is not None, model.metric != metric, model.cv_score is None, loss
+
+    if greater_is_better is not None:
+        models.sort(key=rank)
+    return Leaderboard(metric, greater_is_better, models, read_submissions(folder, stack), stack)
+
+
+def format_cell(value: float | None, formatter: Callable[[float], str] = format_score) -> str:
+    """With a dash for what is not known."""
+    return formatter(value) if is_number(value) else "-"
+
+
+def _model_entry(result: Result, stack: SubmissionRecord | None) -> ModelEntry:
+    name, record = result.name, result.record
+    metric, cv_score, fold_scores = (record.metric, record.cv_score, record.fold_scores) if record else (None, None, [])
+    weight, is_suspicious, left_out = None, False, None
+    is_newer_than_stack = stack is None or (record is not None and timestamp(record.created) > timestamp(stack.created))
+    if stack and not is_newer_than_stack:
+        left_out, is_suspicious = stack.left_out.get(name), name in stack.suspicious
+        if name in stack.models:
+            weight = stack.weights.get(name, 0.0)
+            if metric != stack.metric:  # it is external, or was saved under another metric
+                metric, cv_score, fold_scores = stack.metric, stack.model_scores.get(name), []
+    return ModelEntry(
+        result=result,
+        metric=metric,
+        cv_score=cv_score if is_number(cv_score) else None,
+        fold_scores=[score for score in fold_scores if is_number(score)],
+        weight=weight,
+        is_suspicious=is_suspicious,
+        left_out=left_out,
+    )
+
+
+def _submission_dict(submission: Submission) -> dict[str, Any]:
+    record = submission.record
     return {
-        "name": result.name,
-        "metric": metric,
-        "cv_score": score if is_number(score) else None,
-        "fold_scores": [score for score in fold_scores if is_number(score)],
-        "seconds": record.get("seconds"),
-        "weight": stack.get("weights", {}).get(result.name, 0.0) if stacked else None,
-        "stale": result.stale is not None,
-        "stale_reason": result.stale,
-        "variant": record.get("derived"),
-        "tuned": bool(record.get("tuned")),
-        "made_elsewhere": result.record is None,
-        "suspicious": stacked and result.name in stack.get("suspicious", ()),
-        "left_out": stack.get("left_out", {}).get(result.name),
+        "id": record.id,
+        "file": submission.file,
+        "created": record.created,
+        "metric": record.metric,
+        "cv_score": record.cv_score,
+        "public": submission.public_score,
+        "private": submission.private_score,
+        "method": record.method,
+        "models": record.models,
+        "current": submission.is_current,
     }
 
 
-def _remarks(model: Record, metric: str | None) -> str:
-    said = {
-        f"stale: {model['stale_reason']}": model["stale"],
-        f"left out of the last stack: {model['left_out']}": model["left_out"] and not model["stale"],
-        f"variant: {model['variant']}": model["variant"],
-        "tuned": model["tuned"],
-        "made elsewhere": model["made_elsewhere"],
-        "suspiciously good": model["suspicious"],
-        f"scored by {model['metric']}": model["metric"] not in {None, metric},
-        "not stacked yet": model["weight"] is None and not model["stale"] and not model["left_out"],
-    }
-    return "; ".join(remark for remark, applies in said.items() if applies)
-
-
-def shown(value: float | None, layout: Callable[[float], str] = format_score) -> str:
-    """A cell, with a dash for what is not known."""
-    return layout(value) if value is not None and is_number(value) else "-"
-
-
-def model_rows(found: Record) -> tuple[list[str], list[list[str]]]:
-    """A table of the standings, whose last column is remarks."""
-    rows = [
-        [
-            model["name"],
-            shown(model["cv_score"]),
-            shown(model["seconds"], "{:.1f}".format),
-            shown(model["weight"], share),
-            _remarks(model, found["metric"]),
-        ]
-        for model in found["models"]
-    ]
-    return ["model", f"CV {found['metric'] or 'score'}", "seconds", "weight", ""], rows
-
-
-def submission_rows(submissions: list[Record]) -> tuple[list[str], list[list[str]]]:
-    """A table, newest first, with a leaderboard's column once it has a score."""
-    scores = ["cv_score", *(side for side in ("public", "private") if any(is_number(s[side]) for s in submissions))]
-    rows = [
-        [
-            each["file"].rpartition("/")[2],
-            str(each["metric"]),
-            *(shown(each[name]) for name in scores),
-            str(len(each["models"] or ())),
-            f"{each['method']}{' (current)' * each['current']}",
-        ]
-        for each in reversed(submissions)
-    ]
-    return ["submission", "metric", "CV", *scores[1:], "models", "method"], rows
+def _remarks(model: ModelEntry, metric: str | None) -> list[str]:
+    result, record = model.result, model.result.record
+    remarks = []
+    if result.stale:
+        remarks.append(f"stale: {result.stale}")
+    elif model.left_out:
+        remarks.append(f"left out of the last stack: {model.left_out}")
+    elif model.weight is None:
+        remarks.append("not stacked yet")
+    if record and record.variant.describe():
+        remarks.append(f"variant: {record.variant.describe()}")
+    if record and record.tuned:
+        remarks.append("tuned")
+    if result.is_external:
+        remarks.append("external")
+    if model.is_suspicious:
+        remarks.append("suspiciously good")
+    if model.metric not in (None, metric):
+        remarks.append(f"scored by {model.metric}")
+    return remarks

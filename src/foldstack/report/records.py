@@ -1,96 +1,123 @@
-"""Reading the saved records for display. One that is missing or damaged is only left out."""
+"""Saved records as they are displayed. One that is missing or damaged is only left out. Standard library only."""
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from foldstack.core.errors import InputError
-from foldstack.core.files import digest, read_record, stamp
+from foldstack.core.files import read_record_or_empty
 from foldstack.core.folder import Folder
-
-Record = dict[str, Any]
-
-
-def record_or_empty(path: Path) -> Record:
-    try:
-        return read_record(path)
-    except (OSError, InputError):
-        return {}
+from foldstack.store.submissions import SubmissionRecord
 
 
-def is_number(value: object) -> bool:
+@dataclass(frozen=True)
+class Submission:
+    record: SubmissionRecord
+    file: str  # from the competition's folder
+    public_score: float | None
+    private_score: float | None
+    is_current: bool  # it is submissions/submission.csv
+
+
+@dataclass(frozen=True)
+class FinishedTrial:
+    number: int
+    value: float
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    metric: str
+    greater_is_better: bool
+    cv_score: float | None
+    parameters: dict[str, Any]
+    created: str
+    trials: list[FinishedTrial]
+
+
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def created(record: Record) -> int:
-    """In whole seconds since 1970; 0 when the record does not say."""
+def timestamp(created: str) -> int:
+    """In seconds since 1970; 0 for what is not a time."""
     try:
-        return int(datetime.fromisoformat(record["created"]).timestamp())
-    except (KeyError, TypeError, ValueError):
+        return int(datetime.fromisoformat(created).timestamp())
+    except (TypeError, ValueError):
         return 0
 
 
-def title(folder: Folder) -> str:
+def competition_name(folder: Folder) -> str:
     return folder.root.name.lstrip(".") or "competition"
 
 
-def model_paths(folder: Folder) -> list[Path]:
-    return sorted(folder.oof.glob("[!.]*/run.json"))
+def read_submission_record(path: Path) -> SubmissionRecord | None:
+    try:
+        return SubmissionRecord.read(path)
+    except (OSError, InputError):
+        return None
 
 
-def superseded_paths(folder: Folder) -> list[Path]:
-    return sorted(folder.history.glob("*/*/run.json"))
+def read_submissions(folder: Folder, current: SubmissionRecord | None) -> list[Submission]:
+    """Oldest first."""
+    leaderboard_scores = read_record_or_empty(folder.leaderboard).get("scores", {})
+    submissions = []
+    for path in sorted(folder.earlier_submissions.glob("[!.]*.json")):
+        record = read_submission_record(path)
+        if record is None:
+            continue
+        file = path.with_suffix(".csv").relative_to(folder.root).as_posix()
+        scores = leaderboard_scores.get(record.id, {})
+        is_current = current is not None and (record.id, record.created) == (current.id, current.created)
+        submissions.append(Submission(record, file, scores.get("public"), scores.get("private"), is_current))
+    return sorted(submissions, key=lambda submission: timestamp(submission.record.created))
 
 
-def tuning_paths(folder: Folder) -> list[Path]:
-    return sorted(folder.studies.glob("[!.]*.json"))
+def read_studies(folder: Folder) -> list[Study]:
+    """Oldest first."""
+    studies = []
+    for path in sorted(folder.studies.glob("[!.]*.json")):
+        stored = read_record_or_empty(path)
+        with suppress(KeyError):
+            study = Study(
+                name=stored["name"],
+                metric=stored["metric"],
+                greater_is_better=stored["greater_is_better"],
+                cv_score=stored["cv_score"],
+                parameters=stored.get("parameters", {}),
+                created=stored["created"],
+                trials=finished_trials(stored["trials"]),
+            )
+            studies.append(study)
+    return sorted(studies, key=lambda study: timestamp(study.created))
 
 
-def submission_paths(folder: Folder) -> list[Path]:
-    return sorted(folder.earlier_submissions.glob("[!.]*.json"))
-
-
-def records_key(folder: Folder) -> str | None:
-    """Changes with any record and with the folder's place, without reading one. None when there are none."""
-    paths = [*model_paths(folder), *superseded_paths(folder), *tuning_paths(folder), *submission_paths(folder)]
-    stamps = []
-    for path in (*paths, folder.leaderboard):
-        with suppress(FileNotFoundError):  # a run may be moving it
-            stamps.append((str(path), stamp(path)))
-    return digest(stamps) if stamps else None
-
-
-def submissions(folder: Folder) -> list[Record]:
-    """Every submission's record, oldest first, with its file and its leaderboard scores."""
-    board = record_or_empty(folder.leaderboard).get("scores", {})
-    found = []
-    for path in submission_paths(folder):
-        if record := record_or_empty(path):
-            scores = board.get(record.get("id"), {})
-            file = str(path.with_suffix(".csv").relative_to(folder.root))
-            found.append(record | {"file": file, "public": scores.get("public"), "private": scores.get("private")})
-    return sorted(found, key=created)
-
-
-def importances(directory: Path) -> dict[str, float]:
-    """A model's shares by original column, largest first."""
-    shares = record_or_empty(directory / "importances.json").get("importances") or {}
-    return largest_first({name: share for name, share in shares.items() if is_number(share)})
-
-
-def curves(directory: Path) -> list[list[float]]:
-    """A model's validation loss per fold and step."""
-    found = record_or_empty(directory / "curves.json").get("curves") or []
-    return [[loss if is_number(loss) else math.nan for loss in curve] for curve in found if curve]
-
-
-def scored_trials(record: Record) -> list[Record]:
+def finished_trials(trials: list[dict[str, Any]]) -> list[FinishedTrial]:
     """Those that ran on every fold."""
-    trials = record.get("trials") or []
-    return [trial for trial in trials if is_number(trial.get("value")) and trial.get("state", "COMPLETE") == "COMPLETE"]
+    return [
+        FinishedTrial(trial["number"], trial["value"], trial.get("parameters") or {})
+        for trial in trials
+        if is_number(trial.get("value")) and trial.get("state", "COMPLETE") == "COMPLETE"
+    ]
 
 
-def largest_first(values: dict[str, float], count: int | None = None) -> dict[str, float]:
-    return dict(sorted(values.items(), key=lambda item: -abs(item[1]))[:count])
+def read_importances(directory: Path) -> dict[str, float]:
+    """A model's importances, as shares by original column."""
+    shares = read_record_or_empty(directory / "importances.json").get("importances") or {}
+    return {name: share for name, share in shares.items() if is_number(share)}
+
+
+def read_learning_curves(directory: Path) -> tuple[list[list[float]], list[int]]:
+    """For each fold, the validation loss at each step, and the number of steps that the model kept."""
+    stored = read_record_or_empty(directory / "curves.json")
+    curves, steps_kept = [], []
+    for curve, steps in zip(stored.get("curves", []), stored.get("rounds", []), strict=False):
+        if curve:
+            curves.append([loss if is_number(loss) else math.nan for loss in curve])
+            steps_kept.append(min(max(steps, 1), len(curve)))
+    return curves, steps_kept

@@ -71,7 +71,13 @@ class PresentState:
     shared: Fingerprint  # as from `shared_inputs`, without the values that are unknown
     metric: str | None = None
     metric_key: str | None = None
+    greater_is_better: bool | None = None
     unchecked: str | None = None  # why some are unknown
+
+    @classmethod
+    def of(cls, competition: "Competition", folds: "Folds") -> "PresentState":
+        metric = competition.metric
+        return cls(shared_inputs(competition, folds), metric.name, metric.key, metric.greater_is_better)
 
 
 def present_state(folder: Folder) -> PresentState:
@@ -82,9 +88,8 @@ def present_state(folder: Folder) -> PresentState:
         if not folder.folds.exists():
             return PresentState(Fingerprint(values))
         if keys := known_keys(folder):
-            return PresentState(
-                fingerprint_of(data=keys.data, folds=keys.folds, seed=seed), keys.metric, keys.metric_key
-            )
+            shared = fingerprint_of(data=keys.data, folds=keys.folds, seed=seed)
+            return PresentState(shared, keys.metric, keys.metric_key, keys.greater_is_better)
 
         from foldstack.competition.loading import load_competition
         from foldstack.folds.fold_file import ensure_folds
@@ -92,8 +97,7 @@ def present_state(folder: Folder) -> PresentState:
         with redirect_stdout(sys.stderr):  # keeps --json clean
             competition = load_competition(folder)
             values = {"data": competition.key} | values
-            shared = shared_inputs(competition, ensure_folds(competition))
-        return PresentState(shared, competition.metric.name, competition.metric.key)
+            return PresentState.of(competition, ensure_folds(competition))
     except InputError as mistake:
         return PresentState(Fingerprint(values), unchecked=str(mistake))
 

@@ -1,1 +1,1 @@
-"""MLflow tracking: a copy of what is on disk."""
+"""MLflow tracking. What is saved on disk is the truth, and MLflow is kept in step with it."""

@@ -3,109 +3,165 @@
 import json
 import os
 import re
-import tempfile
+import socket
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Metric, Param, RunTag
 
-from foldstack.core.files import locked
+from foldstack.core.files import digest, locked
 from foldstack.core.folder import Folder
-from foldstack.report.records import record_or_empty, title
-from foldstack.tracking.client import find_experiment, open_client
-from foldstack.tracking.runs import Run, runs_on_disk
-from foldstack.tracking.state import VIEW, artifacts_directory, disk_key, read_state, write_state
+from foldstack.report.leaderboard import Leaderboard, load_leaderboard
+from foldstack.report.records import competition_name, timestamp
+from foldstack.store.results import PresentState
+from foldstack.tracking.database import PARENT_TAG, all_runs, find_experiment, log_files, open_client
+from foldstack.tracking.runs import KINDS_WITH_FILES, RunSpec, list_runs
+from foldstack.tracking.state import (
+    VIEW_NAME,
+    TrackingState,
+    artifacts_directory,
+    custom_tracking_uri,
+    database_is_as_last_synced,
+    is_server,
+    read_state,
+    sync_inputs,
+    tracking_uri,
+    write_state,
+)
 
-KEY, REVISION = "foldstack.key", "foldstack.revision"
-LONGEST_NAME, LONGEST_VALUE = 250, 6000
+KEY_TAG, REVISION_TAG, FOLDER_TAG = "foldstack.key", "foldstack.revision", "foldstack.folder"
+NOT_ON_DISK = "not on disk"  # as a revision
+MAX_NAME_LENGTH, MAX_VALUE_LENGTH = 250, 6000  # MLflow's limits
+TABLE_METRICS = ("cv_score", "fold_std", "seconds", "public_score")
 
 
-class Mirror:
-    def __init__(self, folder: Folder) -> None:
+@dataclass
+class LoggedRun:
+    """What MLflow already holds of a run."""
+
+    run_id: str
+    tags: dict[str, str]
+    parameter_names: set[str] = field(default_factory=set)
+    is_deleted: bool = False  # by the competitor, in MLflow
+
+
+class Tracker:
+    """Logs one competition's folder. Several processes may each have one at the same time."""
+
+    def __init__(self, folder: Folder, present: PresentState) -> None:
         self.folder = folder
-        self.lock = artifacts_directory(folder) / ".lock"
-        with locked(self.lock):
+        self.present = present
+        self.folder_id = digest(socket.gethostname(), str(folder.root))
+        self.logged: dict[str, LoggedRun] = {}  # by key
+        self.state: TrackingState | None = None  # as this process last wrote it
+        with locked(self._lock_path):
             self.client = open_client(folder)
-            # The name is remembered, so that a renamed folder keeps its experiment.
-            self.name = read_state(folder).get("name") or title(folder)
-            experiment = find_experiment(self.client, folder, os.environ.get("MLFLOW_EXPERIMENT_NAME") or self.name)
-        self.experiment_id = experiment.experiment_id
-        self.synced: str | None = None
-        self.logged: dict[str, tuple[str, str | None]] = {}  # key -> MLflow's run id, revision
-        self.deleted: set[str] = set()
-        self.view: dict[str, object] = {}
+
+    @property
+    def _lock_path(self) -> Path:
+        return artifacts_directory(self.folder) / ".lock"
 
     def sync(self) -> None:
-        with locked(self.lock):
-            key = disk_key(self.folder)
-            undisturbed = self.synced is not None and read_state(self.folder).get("synced") == self.synced
-            if undisturbed and key == self.synced:
-                return
-            if not undisturbed:
-                self._read_logged()
-            write_state(self.folder, self.name, self.experiment_id, None)
-            for run in runs_on_disk(self.folder):
-                self._log(run)
-            self._save_view()
-            write_state(self.folder, self.name, self.experiment_id, key)
-            self.synced = key
+        with locked(self._lock_path):
+            state = read_state(self.folder)
+            if state != self.state or not database_is_as_last_synced(self.folder):
+                state = self._read_experiment(state)
+            write_state(self.folder, replace(state, inputs={}))  # until it is complete
+            leaderboard = load_leaderboard(self.folder, self.present)
+            runs = list_runs(self.folder, leaderboard, self.present.shared)
+            for run in runs:
+                self._log(run, state.experiment_id)
+            self._mark_missing(runs)
+            view = _table_view(leaderboard)
+            if view != state.view:
+                tag = f"mlflow.sharedViewState.{VIEW_NAME}"
+                self.client.set_experiment_tag(state.experiment_id, tag, json.dumps(view))
+            self.state = replace(state, view=view, inputs=sync_inputs(self.folder, runs).values)
+            write_state(self.folder, self.state)
 
-    def _save_view(self) -> None:
-        """The table hides every metric until it is asked for."""
-        shown = ("cv_score", "fold_std", "seconds", "public_score")
-        view: dict[str, object] = {"selectedColumns": [*(f"metrics.`{name}`" for name in shown), "tags.`state`"]}
-        if stack := record_or_empty(self.folder.submission_record):
-            view |= {"orderByKey": "metrics.`cv_score`", "orderByAsc": not stack.get("greater_is_better")}
-            view["searchFilter"] = "tags.kind != 'trial'"  # a sorted table does not nest them
-        if view != self.view:
-            self.client.set_experiment_tag(self.experiment_id, f"mlflow.sharedViewState.{VIEW}", json.dumps(view))
-            self.view = view
+    def _read_experiment(self, state: TrackingState) -> TrackingState:
+        name = state.name or competition_name(self.folder)
+        experiment = find_experiment(self.client, self.folder, os.environ.get("MLFLOW_EXPERIMENT_NAME") or name)
+        self.logged = {}
+        for run in all_runs(self.client, experiment.experiment_id):
+            if key := run.data.tags.get(KEY_TAG):
+                is_deleted = run.info.lifecycle_stage != "active"
+                self.logged[key] = LoggedRun(run.info.run_id, dict(run.data.tags), set(run.data.params), is_deleted)
+        return TrackingState(name, experiment.experiment_id)
 
-    def _read_logged(self) -> None:
-        page = None
-        while page is None or page.token:
-            page = self.client.search_runs(
-                [self.experiment_id], run_view_type=ViewType.ALL, page_token=page.token if page else None
-            )
-            for run in page:
-                if key := run.data.tags.get(KEY):
-                    self.logged[key] = run.info.run_id, run.data.tags.get(REVISION)
-                    if run.info.lifecycle_stage != "active":
-                        self.deleted.add(key)
-
-    def _log(self, run: Run, parent: str | None = None) -> None:
-        run_id, revision = self.logged.get(run.key, (None, None))
-        if revision == run.revision or run.key in self.deleted:
+    def _log(self, run: RunSpec, experiment_id: str, parent_id: str | None = None) -> None:
+        logged = self.logged.get(run.key)
+        if logged and (logged.is_deleted or self._is_complete(logged, run)):
             return
-        if run_id is None:
-            tags = {KEY: run.key} | ({"mlflow.parentRunId": parent} if parent else {})
-            run_id = self.client.create_run(self.experiment_id, run.started, tags, run.name).info.run_id
-        details = run.details()
-        parameters = {_legal(name): str(value)[:LONGEST_VALUE] for name, value in details.parameters.items()}
-        self.client.log_batch(
-            run_id,
-            [
-                Metric(name, value, run.ended, step)
-                for name, series in details.metrics.items()
-                for step, value in series.items()
-            ],
-            [Param(name, value) for name, value in parameters.items()],
-            [RunTag(name, str(value)[:LONGEST_VALUE]) for name, value in run.tags.items() if value],
-        )
-        self._log_files(run_id, details.files)
-        for child in details.children:
-            self._log(child, run_id)
-        self.client.set_terminated(run_id, end_time=run.ended)
-        self.client.set_tag(run_id, REVISION, run.revision)  # last: it says that the run is complete
-        self.logged[run.key] = run_id, run.revision
+        end_time = 1000 * timestamp(run.created)
+        if logged is None:
+            tags = {KEY_TAG: run.key, FOLDER_TAG: self.folder_id, "mlflow.source.type": "LOCAL"}
+            if parent_id:
+                tags[PARENT_TAG] = parent_id
+            created = self.client.create_run(experiment_id, end_time - round(1000 * run.seconds), tags, run.name)
+            logged = self.logged[run.key] = LoggedRun(created.info.run_id, dict(created.data.tags))
+        elif logged.tags.get("mlflow.runName") == run.kind:  # as the first release named every stack
+            self._set_tags(logged, {"mlflow.runName": run.name})
 
-    def _log_files(self, run_id: str, files: dict[str, bytes]) -> None:
-        if files:
-            with tempfile.TemporaryDirectory() as directory:
-                for name, content in files.items():
-                    Path(directory, name).write_bytes(content)
-                self.client.log_artifacts(run_id, directory)
+        content = run.load_content()
+        metrics = [
+            Metric(name, value, end_time, step)
+            for name, series in content.metrics.items()
+            for step, value in series.items()
+        ]
+        parameters = {_valid_name(name): _valid_value(value) for name, value in content.parameters.items()}
+        new_parameters = [Param(name, parameters[name]) for name in parameters.keys() - logged.parameter_names]
+        tags = {name: _valid_value(value) for name, value in content.tags.items() if value and name not in logged.tags}
+        tags |= run.state_tags
+        self.client.log_batch(logged.run_id, metrics, new_parameters, [RunTag(*tag) for tag in tags.items()])
+        logged.parameter_names.update(parameters)
+        logged.tags |= tags
+        log_files(self.client, logged.run_id, content.files)
+        for child in content.children:
+            self._log(child, experiment_id, logged.run_id)
+        self.client.set_terminated(logged.run_id, end_time=end_time)
+        self._set_tags(logged, {REVISION_TAG: run.revision})  # last, since it says that the run is complete
+
+    def _is_complete(self, logged: LoggedRun, run: RunSpec) -> bool:
+        has_local_files = run.kind in KINDS_WITH_FILES and not is_server(tracking_uri())
+        if has_local_files and not (artifacts_directory(self.folder) / logged.run_id).exists():
+            return False
+        return logged.tags.get(REVISION_TAG) == run.revision
+
+    def _mark_missing(self, runs: list[RunSpec]) -> None:
+        """A run whose result has left the disk stays in MLflow, but is no longer current."""
+        keys, names = {run.key for run in runs}, {run.name for run in runs}
+        for key, logged in self.logged.items():
+            tags = logged.tags
+            is_teammates = bool(custom_tracking_uri()) and tags.get(FOLDER_TAG) != self.folder_id
+            if key in keys or is_teammates or logged.is_deleted or PARENT_TAG in tags:
+                continue
+            if tags.get(REVISION_TAG) != NOT_ON_DISK:
+                state = "superseded" if tags.get("mlflow.runName") in names else "deleted"
+                self._set_tags(logged, {"state": state, "comparable": "false", REVISION_TAG: NOT_ON_DISK})
+
+    def _set_tags(self, logged: LoggedRun, tags: dict[str, str]) -> None:
+        for name, value in tags.items():
+            self.client.set_tag(logged.run_id, name, value)
+        logged.tags |= tags
 
 
-def _legal(name: str) -> str:
+def _table_view(leaderboard: Leaderboard) -> dict[str, object]:
+    """MLflow's table hides every metric until it is asked for."""
+    columns = [f"metrics.`{name}`" for name in TABLE_METRICS]
+    view: dict[str, object] = {
+        "selectedColumns": [*columns, "params.`cv_metric`", "tags.`state`"],
+        "searchFilter": "tags.comparable = 'true'",
+    }
+    if leaderboard.greater_is_better is not None:
+        view |= {"orderByKey": "metrics.`cv_score`", "orderByAsc": not leaderboard.greater_is_better}
+    return view
+
+
+def _valid_name(name: str) -> str:
     """MLflow refuses most punctuation in a name, and any name that could be read as another path."""
-    return re.sub(r"[^\w .-]|^\.+", "_", str(name))[:LONGEST_NAME] or "_"
+    return re.sub(r"[^\w .-]|^\.+", "_", str(name))[:MAX_NAME_LENGTH] or "_"
+
+
+def _valid_value(value: object) -> str:
+    return str(value)[:MAX_VALUE_LENGTH]

@@ -33,6 +33,7 @@ from foldstack.features.preprocessing import FeatureKind
 from foldstack.features.views import View
 from foldstack.folds.folds import Folds
 from foldstack.metrics.losses import Transform
+from foldstack.store.feature_samples import save_feature_sample
 from foldstack.store.predictions import read_one
 from foldstack.store.results import list_results, prediction_files, shared_inputs
 from foldstack.training.spec import TrainSpec
@@ -163,6 +164,8 @@ class Datasets:
         parents = self._parent_columns(spec, len(frame)) if spec.stack_on else None
         data = build_dataset(key, competition, self.folds, frame, self._keeps_frame(spec), parents, self.shared.skipped)
         serialization.dump(data, dataset_path(folder, key))
+        if functions:
+            save_feature_sample(competition, key, frame)
         if inputs.key in self._rebuilt and self.shared.generators(spec.generators):
             for path in folder.fold_features.glob(f"{key}-*.bin"):
                 path.unlink(missing_ok=True)
