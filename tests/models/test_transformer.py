@@ -90,6 +90,41 @@ def test_a_fit_runs_every_epoch_from_the_pretrained_weights():
 
 
 @needs_extra
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_label_smoothing_caps_the_probabilities(n_classes):
+    y = np.minimum(TOPICS, n_classes - 1)
+    most = fit(y, n_classes, label_smoothing_factor=0.6).predict(TEXTS).max()
+    assert most == pytest.approx(0.4 + 0.6 / n_classes, abs=0.09)
+
+
+@needs_extra
+def test_deberta_v3_loads_from_its_sentencepiece_model(tmp_path):
+    """A tiny one, in the files that the published ones have: spm.model, and no tokenizer.json."""
+    import transformers
+
+    sentencepiece = pytest.importorskip("sentencepiece")
+    special = {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3, "pad_piece": "[PAD]", "unk_piece": "[UNK]"}
+    special |= {"bos_piece": "[CLS]", "eos_piece": "[SEP]"}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(TEXTS["text"]), model_prefix=tmp_path / "spm", vocab_size=34, minloglevel=2, **special
+    )
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
+    config = transformers.DebertaV2Config(
+        **{"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "pooler_hidden_size": 32},
+        **{"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 8, "position_buckets": 4},
+        **{"relative_attention": True, "position_biased_input": False, "pos_att_type": ["p2c", "c2p"]},
+        **{"share_att_key": True, "norm_rel_ebd": "layer_norm", "initializer_range": 0.2},
+    )
+    transformers.set_seed(0)
+    transformers.DebertaV2Model(config).half().save_pretrained(tmp_path)
+    settings = {"freeze_embeddings": False, "learning_rate": 5e-3, "num_train_epochs": 12, "eval_strategy": "epoch"}
+    fitted = loads(dumps(fit(TOPICS, 3, pretrained=tmp_path, **settings), allow_pickle=False))
+    predictions = fitted.predict(TEXTS)
+    assert (predictions.argmax(axis=1) == TOPICS).mean() > 0.95  # many topics lie past max_position_embeddings
+    assert np.abs(fitted.predict(TEXTS[7:8]) - predictions[7:8]).max() < 1e-6
+
+
+@needs_extra
 def test_mistakes_are_named(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'num_train_epochs'"):
         fit(TOPICS, 3, num_train_epoch=2)

@@ -3,6 +3,7 @@
 The estimates are rough, and the planner corrects them by what it measures. Times are for one fold on one core.
 """
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import ClassVar, Generic, TypeVar
@@ -112,13 +113,26 @@ class BoosterCosts(CostModel[Booster]):
     def with_effort(self, effort: float) -> Booster:
         rate = self.model.learning_rate
         new_rate = float(np.clip(rate / effort, min(rate, self.MIN_RATE), max(rate, self.MAX_RATE)))
-        return self.model if new_rate == rate else self.model.changed(learning_rate=two_digits(new_rate))
+        if new_rate == rate:
+            return self.model
+        changes = {"learning_rate": two_digits(new_rate)}
+        limit_name = self.model.names.rounds
+        if limit_name in self.model.settings or not self.model.iterative:  # or the limit would cut a slower fit short
+            changes = {limit_name: math.ceil(self.model.max_rounds * rate / new_rate)} | changes
+        return self.model.changed(**changes)
+
+    @property
+    def leaves(self) -> float:
+        """In a tree. A depth of 0 or -1 means no limit."""
+        settings = self.model.settings
+        depth = settings.get("max_depth", 0)
+        return float(settings.get("num_leaves") or (2**depth if depth > 0 else self.USUAL_LEAVES))
 
     def rounds(self, size: FoldSize) -> float:
         """More rows support more rounds, and so do small trees and features that leave more to be learned."""
-        parameters = self.model.parameters
-        leaves = parameters.get("num_leaves") or 2 ** (parameters.get("max_depth") or 5)
-        rounds_at_rate_one = (5 + 0.25 * size.rows ** (1 / 3)) * (self.USUAL_LEAVES / leaves) ** 0.7
+        if not self.model.iterative:
+            return self.model.max_rounds
+        rounds_at_rate_one = (5 + 0.25 * size.rows ** (1 / 3)) * (self.USUAL_LEAVES / self.leaves) ** 0.7
         if not self.model.view.is_encoded:
             rounds_at_rate_one *= 1.4
         return float(min(self.model.max_rounds, self.model.patience + rounds_at_rate_one / self.model.learning_rate))
@@ -138,10 +152,10 @@ class LightGBMCosts(BoosterCosts):
     LEAF_SECONDS, LEAF_COLUMN_SECONDS = 6e-6, 1.6e-6
 
     def seconds(self, size: FoldSize) -> float:
-        leaves = self.model.parameters.get("num_leaves", 31)
+        leaves = self.model.settings.get("num_leaves", 31)
         depth = np.log2(leaves)
         columns = size.columns - int(self.BUNDLED_SHARE * size.rare_columns)
-        sampled = columns * self.model.parameters.get("feature_fraction", 1)
+        sampled = columns * self.model.settings.get("feature_fraction", 1)
         histograms = size.rows * (self.ROW_SECONDS + self.HISTOGRAM_CELL_SECONDS * sampled * depth)
         splits = leaves * (self.LEAF_SECONDS + self.LEAF_COLUMN_SECONDS * sampled)
         predictions = self.PREDICTION_SECONDS * size.predicted_rows * depth
@@ -158,9 +172,9 @@ class XGBoostCosts(BoosterCosts):
     UNLIMITED_DEPTH = 8
 
     def seconds(self, size: FoldSize) -> float:
-        depth = self.model.parameters.get("max_depth", 6) or self.UNLIMITED_DEPTH
+        depth = self.model.settings.get("max_depth", 6) or self.UNLIMITED_DEPTH
         leaves = min(2**depth, size.rows / self.ROWS_PER_LEAF)
-        sampled = size.columns * self.model.parameters.get("colsample_bytree", 1)
+        sampled = size.columns * self.model.settings.get("colsample_bytree", 1)
         histograms = size.rows * (self.ROW_SECONDS + self.HISTOGRAM_CELL_SECONDS * size.columns * depth)
         splits = leaves * (self.LEAF_SECONDS + self.LEAF_COLUMN_SECONDS * sampled)
         predictions = self.PREDICTION_SECONDS * size.predicted_rows * depth
@@ -181,8 +195,8 @@ class CatBoostCosts(BoosterCosts):
         return min(self.model.max_rounds, 2 * super().rounds(size))
 
     def seconds(self, size: FoldSize) -> float:
-        depth = self.model.parameters.get("depth", 6)
-        sampled = size.columns * self.model.parameters.get("rsm", 1)
+        depth = self.model.settings.get("depth", 6)
+        sampled = size.columns * self.model.settings.get("rsm", 1)
         histograms = size.rows * (self.ROW_SECONDS + self.HISTOGRAM_CELL_SECONDS * sampled * depth)
         histograms /= size.outputs**0.4  # the classes share one tree
         per_leaf = self.LEAF_COLUMN_SECONDS if size.outputs == 1 else self.MULTICLASS_LEAF_COLUMN_SECONDS

@@ -78,6 +78,7 @@ class Dataset:
     parents: ParentPredictions | None = None
     duplicate_rows: np.ndarray | None = None  # all but the first of each set of copies in train
     quantile: float = 0.5  # of a quantile loss
+    id_column: str = ""
     numbered_names: bool = False  # models of format 1 were fitted on columns named `city`, `city#1`, ...
 
     @property
@@ -208,6 +209,7 @@ def build_dataset(
         parents=parents,
         duplicate_rows=duplicates,
         quantile=competition.metric.quantile,
+        id_column=competition.id_column,
     )
 
 

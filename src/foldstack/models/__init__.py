@@ -6,13 +6,14 @@ from foldstack.core.errors import InputError, ModelSkipped
 from foldstack.features.views import View
 from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, FoldSize, Model
 from foldstack.models.catboost import CatBoost
+from foldstack.models.conversion import HOW_TO_UPGRADE, as_model
 from foldstack.models.gaussian_process import GaussianProcess
 from foldstack.models.lightgbm import LightGBM
 from foldstack.models.linear import Linear
 from foldstack.models.mlp import MLP
 from foldstack.models.sklearn import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
 from foldstack.models.transformer import Transformer
-from foldstack.models.wrappers import HOW_TO_UPGRADE, Estimator, Function, as_model
+from foldstack.models.wrappers import Estimator, Function
 from foldstack.models.xgboost import XGBoost
 
 __all__ = [

@@ -3,16 +3,19 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from foldstack.core.errors import ModelSkipped
+from foldstack.core.errors import InputError, ModelSkipped, listed
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss, training_loss
+from foldstack.models.input_columns import InputColumns
 
+DEVICE_PARAMETERS = ("device", "device_type", "task_type", "tree_method", "predictor")
+SEED_STRIDE = 1009  # more than there are folds, so that no two fits share a seed
 MIN_IMPROVEMENT = 1e-4  # relative; without it, a loss that creeps towards its floor would never stop a fit
 
 
@@ -29,6 +32,11 @@ class LabelledRows:
     x: Any
     y: np.ndarray
     weights: np.ndarray | None = None
+
+    def with_class_weights(self, class_weights: np.ndarray) -> "LabelledRows":
+        """Each row's weight is multiplied by its class's."""
+        weights = class_weights[self.y.astype(int)]
+        return LabelledRows(self.x, self.y, weights if self.weights is None else weights * self.weights)
 
     def take(self, rows: np.ndarray) -> "LabelledRows":
         """The rows where a boolean mask is true."""
@@ -62,8 +70,13 @@ class FitContext:
             Use it for `EarlyStopping` only: anything else that is learned from it makes the CV score optimistic.
         n_classes: The number of classes, or 0 for regression.
         loss: The training loss that suits the competition's metric.
+        quantile: Of `Loss.QUANTILE`.
         categories: For each column of category codes, its number of levels.
+        columns: How the columns of `x` derive from those of the input.
+        class_labels: All the competition's classes, as train spells them.
+        seen_classes: The indices of those that `y` numbers from 0, if the training rows lack some.
         seed: Differs between folds, and between the fits of `seeds=N`.
+        repeat: Counts the fits of `seeds=N`, and the planner's further seeds, from 0.
         threads: How many cores the fit may use.
         device: "cpu" or "cuda:0".
         iterations: Stop after exactly this many. `EarlyStopping` sees to it.
@@ -84,6 +97,11 @@ class FitContext:
     deadline: float = math.inf
     target_scale: float | np.ndarray = 1.0
     report_progress: Callable[[str], None] = lambda note: None
+    quantile: float = 0.5
+    columns: InputColumns = InputColumns((), (), {})
+    class_labels: Sequence[str] = ()
+    seen_classes: Sequence[int] | None = None
+    repeat: int = 0
 
     def validation_loss(self, predict: Callable[[Any], np.ndarray]) -> float | None:
         """The loss of `predict(valid.x)` in the target's own units, or None if there is no validation set."""
@@ -92,7 +110,37 @@ class FitContext:
         rows = len(self.valid.y)
         y = self.valid.y.reshape(rows, -1) * self.target_scale
         predictions = predict(self.valid.x).reshape(rows, -1) * self.target_scale
-        return training_loss(self.loss, y, predictions, self.valid.weights)
+        return training_loss(self.loss, y, predictions, self.valid.weights, self.quantile)
+
+    def seed_from(self, given: Any) -> int:
+        """The seed for a script that may set its own: that one in the first repeat, and another in each later one."""
+        if given is None:
+            return self.seed
+        if isinstance(given, np.random.RandomState | np.random.Generator):
+            given = int.from_bytes(copy.deepcopy(given).bytes(4))
+        return (int(given) + SEED_STRIDE * self.repeat) % 2**31
+
+    def class_weights(self, given: Mapping[Any, float] | Sequence[float]) -> np.ndarray:
+        """A weight for each class of `y`, from a list of all classes or a dict keyed by their labels or indices."""
+        labels = list(self.class_labels)
+        if isinstance(given, Mapping):
+            by_label = {_comparable(label): weight for label, weight in given.items()}
+            if by_label.keys() <= set(map(_comparable, labels)):
+                given = [by_label.get(_comparable(label), 1.0) for label in labels]
+            elif given.keys() <= set(range(len(labels))):
+                given = [given.get(index, 1.0) for index in range(len(labels))]
+        if isinstance(given, Mapping) or len(given) != len(labels):
+            raise InputError(f"The class weights {given} do not match the classes, which are {listed(labels, 30)}.")
+        weights = np.array(given, float)
+        return weights if self.seen_classes is None else weights[list(self.seen_classes)]
+
+
+def _comparable(label: Any) -> float | str:
+    """Equal for 1, 1.0 and "1"."""
+    try:
+        return float(label)
+    except ValueError:
+        return str(label)
 
 
 class EarlyStopping:
@@ -126,7 +174,7 @@ class EarlyStopping:
 
     def _record(self, loss: float) -> None:
         self.curve.append(loss)
-        margin = MIN_IMPROVEMENT * (self.curve[self._best] + self.curve[0] / 2)
+        margin = MIN_IMPROVEMENT * (abs(self.curve[self._best]) + abs(self.curve[0]) / 2)
         if loss < self.curve[self._best] - margin:
             self._best = len(self.curve) - 1
 
@@ -175,6 +223,9 @@ class Model:
         iterative: It uses `EarlyStopping`, and its `Fitted` can be truncated.
         multi_output: It fits several targets at once.
         standardises_target: It is given a regression target with mean 0 and standard deviation 1.
+        centres_target: It is given one with mean 0, in the target's own units.
+        fits_classes: It is a classifier, so the values of a numeric target are given to it as classes.
+        needs_holdout: `FitContext.valid` is a part of the fold's training rows, which it may use as it likes.
         uses_gpu: It can train on `FitContext.device`.
         runs_by_default: `foldstack run` trains it even when `--models` does not name it.
     """
@@ -186,13 +237,14 @@ class Model:
     iterative = False
     multi_output = False
     standardises_target = False
+    centres_target = False
+    fits_classes = False
+    needs_holdout = False
     uses_gpu = False
     runs_by_default = True
 
     def __init__(self, view: View | str | None = None, **parameters: Any) -> None:
-        if isinstance(view, str):
-            view = View[view.upper()]
-        self.view = view or self.view
+        self.view = as_view(view) or self.view
         self.parameters = parameters
 
     def fit(self, context: FitContext) -> FitResult:
@@ -201,6 +253,10 @@ class Model:
 
     def check(self, size: FoldSize) -> None:
         """Raise `ModelSkipped` if the family does not suit data of this size."""
+
+    def notes(self, is_weighted: bool) -> list[str]:
+        """What the competitor should know before it trains, such as that it cannot use the rows' weights."""
+        return []
 
     def space(self, trial: Any) -> dict[str, Any]:
         """Parameters for `foldstack tune` and the planner to try, suggested by an Optuna trial."""
@@ -222,6 +278,10 @@ class Model:
         return ModelSkipped(f"it needs {module}, which is not installed{fix}")
 
 
+def as_view(view: View | str | None) -> View | None:
+    return View[view.upper()] if isinstance(view, str) else view
+
+
 class _Default:
     def __repr__(self) -> str:
         return "<default>"
@@ -235,6 +295,23 @@ def given_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     not_arguments = ("self", "__class__", "parameters")
     named = {name: value for name, value in arguments.items() if name not in not_arguments and value is not DEFAULT}
     return named | arguments["parameters"]
+
+
+def require_gpu(context: FitContext) -> None:
+    """For a script that asks for a GPU, which the fit may not have been given."""
+    if context.device == "cpu":
+        raise InputError("Its parameters ask for a GPU. Run with --device cuda, or remove that parameter.")
+
+
+def asks_for_gpu(parameters: Mapping[str, Any]) -> bool:
+    """In any of the boosters' words, also inside a pipeline."""
+    for name, value in parameters.items():
+        name = name.rpartition("__")[2]
+        if name in DEVICE_PARAMETERS and str(value).lower().startswith(("gpu", "cuda")):
+            return True
+        if name == "gpu_id" and value not in (None, -1):
+            return True
+    return False
 
 
 def require_at_most(count: float, limit: float, what: str) -> None:

@@ -91,11 +91,14 @@ def _training_arguments(context: FitContext, folder: str, given: dict[str, Any])
     for name in given.keys() - known:
         raise InputError(f"transformers.TrainingArguments has no {name!r}.{suggestion(name, known)}")
     on_gpu = context.device != "cpu"
-    defaults: dict[str, Any] = {"seed": context.seed, "report_to": "none", "dataloader_pin_memory": on_gpu}
+    defaults: dict[str, Any] = {"report_to": "none", "dataloader_pin_memory": on_gpu}
     if on_gpu and given.keys().isdisjoint({"bf16", "fp16"}):
         defaults["bf16" if torch.cuda.get_device_capability()[0] >= FIRST_BF16_GPU else "fp16"] = True
     fixed: dict[str, Any] = {
+        "seed": context.seed_from(given.get("seed")),
         "output_dir": folder,
+        "eval_strategy": "no",  # an epoch chosen on the validation fold would make its score optimistic
+        "load_best_model_at_end": False,
         "save_strategy": "no",
         "logging_strategy": "no",
         "disable_tqdm": True,
@@ -155,7 +158,8 @@ class _CachingTokenizer:
             self.config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         positions = getattr(self.config, "max_position_embeddings", 0)
-        room = positions - 2 if positions > 0 else sys.maxsize  # RoBERTa's positions start at 2
+        has_absolute_positions = positions > 0 and getattr(self.config, "position_biased_input", True)  # not DeBERTa
+        room = positions - 2 if has_absolute_positions else sys.maxsize  # RoBERTa's positions start at 2
         self.max_length = min(max_length, self._tokenizer.model_max_length, room)
         self._cache: dict[tuple[str, ...], Tokens] = {}
 
@@ -201,10 +205,15 @@ class _Trainer(transformers.Trainer):
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
         labels = inputs.pop("labels")
         outputs, y, weights = model(**inputs).logits.float(), labels[:, :-1], labels[:, -1:]
+        smoothing = self.args.label_smoothing_factor
         if self.context.n_classes > 2:
-            losses = functional.cross_entropy(outputs, y[:, 0].long(), reduction="none")[:, None]
+            classes = y[:, 0].long()
+            losses = functional.cross_entropy(outputs, classes, reduction="none", label_smoothing=smoothing)[:, None]
         elif self.context.n_classes:
-            losses = functional.binary_cross_entropy_with_logits(outputs, y, reduction="none")
+            smoothed = y * (1 - smoothing) + smoothing / 2
+            losses = functional.binary_cross_entropy_with_logits(outputs, smoothed, reduction="none")
+        elif self.context.loss is Loss.QUANTILE:
+            losses = torch.maximum(self.context.quantile * (y - outputs), (1 - self.context.quantile) * (outputs - y))
         elif self.context.loss is Loss.ABSOLUTE:
             losses = (outputs - y).abs()
         else:

@@ -22,7 +22,8 @@ from foldstack.models.base import (
 )
 
 Coefficients = tuple[np.ndarray, np.ndarray]  # weights (outputs, columns) and intercepts (outputs,)
-SPARSE_C_FACTOR = 30  # a sparse row is about ten times shorter than a standardised one, so it needs a larger C
+# A sparse row is about ten times shorter than a standardised one, so its best C may lie far past a list's end.
+SPARSE_PATH_EXTENSION = (3, 10, 30)
 IMPORTANCE_ROWS = 2000
 
 
@@ -32,7 +33,8 @@ class Linear(Model):
     Args:
         view: The form of the features; `View.SPARSE` by default.
         C: The inverse of the regularisation strength (ridge's alpha is 1 / C). Given several values, each fold
-            takes the one that did best on the other folds.
+            takes the one that did best on the other folds, from quick, approximate fits. With sparse features
+            the path goes on to 3, 10 and 30 times the largest value, while the loss still falls.
         **parameters: Any other parameter of scikit-learn's `LogisticRegression` or `Ridge`.
     """
 
@@ -43,6 +45,10 @@ class Linear(Model):
         self, view: View | str | None = None, *, C: float | Sequence[float] = DEFAULT, **parameters: Any
     ) -> None:
         super().__init__(**given_arguments(locals()))
+
+    @property
+    def standardises_target(self) -> bool:  # type: ignore[override]
+        return bool(self.parameters.get("fit_intercept", True))
 
     def fit(self, context: FitContext) -> FitResult:
         path: list[Coefficients] = []
@@ -63,27 +69,38 @@ class Linear(Model):
         from sklearn.linear_model import LogisticRegression, Ridge
 
         x, y, weights = context.train.x, context.train.y, context.train.weights
-        others = {name: value for name, value in self.parameters.items() if name != "C"}
-        values = np.sort(np.atleast_1d(self.parameters.get("C", 1.0)))
-        if sparse.issparse(x):
-            values = values * SPARSE_C_FACTOR
-        warm_started = LogisticRegression(**{"warm_start": True, "max_iter": 40, "tol": 3e-4} | others)
+        values = sorted(np.atleast_1d(self.parameters.get("C", 1.0)))
+        is_path, is_sparse = len(values) > 1, sparse.issparse(x)
+        if is_path and is_sparse:
+            values += [factor * values[-1] for factor in SPARSE_PATH_EXTENSION]
+        settings = {name: value for name, value in self.parameters.items() if name not in ("C", "n_jobs")}
+        settings["random_state"] = context.seed_from(settings.get("random_state"))
+        if not context.n_classes:
+            for c in values:
+                yield _coefficients([Ridge(**{"alpha": 1 / c} | settings).fit(x, y, weights)])
+            return
+
+        if isinstance(settings.get("class_weight"), dict):
+            weights = context.train.with_class_weights(context.class_weights(settings.pop("class_weight"))).weights
+        if is_path and is_sparse and settings.keys().isdisjoint({"solver", "penalty", "l1_ratio"}):
+            # With more columns than rows, the dual problem is much the quicker.
+            settings = {"solver": "liblinear", "dual": True, "tol": 0.1, "max_iter": 30} | settings
+        elif is_path:
+            settings = {"warm_start": True, "max_iter": 40, "tol": 3e-4} | settings
+        is_one_vs_rest = settings.get("solver") == "liblinear" and context.n_classes > 2
+        targets = [y == label for label in range(context.n_classes)] if is_one_vs_rest else [y]
+        fits = [LogisticRegression(**settings) for _ in targets]
         for c in values:
-            if not context.n_classes:
-                fits = [Ridge(**{"alpha": 1 / c} | others).fit(x, y, weights)]
-            elif sparse.issparse(x):  # with more columns than rows, the dual problem is much the quicker
-                settings = {"solver": "liblinear", "dual": True, "tol": 0.1, "max_iter": 30} | others
-                positives = range(context.n_classes) if context.n_classes > 2 else [1]
-                fits = [
-                    LogisticRegression(C=c, random_state=context.seed, **settings).fit(x, y == positive, weights)
-                    for positive in positives
-                ]
-            else:
-                fits = [warm_started.set_params(C=c).fit(x, y, weights)]
-            yield np.vstack([fit.coef_ for fit in fits]).astype(np.float32), np.hstack([fit.intercept_ for fit in fits])
+            yield _coefficients(
+                [fit.set_params(C=c).fit(x, target, weights) for fit, target in zip(fits, targets, strict=True)]
+            )
 
     def space(self, trial: Any) -> dict[str, Any]:
-        return {"C": trial.suggest_float("C", 1e-3, 10, log=True)}
+        return {"C": trial.suggest_float("C", 1e-3, 100, log=True)}
+
+
+def _coefficients(fits: list[Any]) -> Coefficients:
+    return np.vstack([fit.coef_ for fit in fits]).astype(np.float32), np.hstack([fit.intercept_ for fit in fits])
 
 
 @stored_as("linear")

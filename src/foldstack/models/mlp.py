@@ -121,8 +121,10 @@ def loss_gradient(
 ) -> np.ndarray:
     """The gradient of a batch's mean loss with respect to the net's outputs."""
     gradient = (probabilities(outputs, context.n_classes) if context.n_classes else outputs) - targets
-    if context.loss is Loss.ABSOLUTE:
+    if context.loss in (Loss.ABSOLUTE, Loss.QUANTILE):
         gradient = (gradient * (1 / HUBER_DELTA)).clip(-1, 1)
+    if context.loss is Loss.QUANTILE:  # doubled, so that the median's is the absolute loss's
+        gradient *= 2 * np.where(gradient > 0, 1 - context.quantile, context.quantile)
     if weights is not None:
         gradient *= weights[:, None]
     return gradient / len(outputs)

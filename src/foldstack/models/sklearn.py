@@ -23,7 +23,8 @@ from foldstack.models.base import (
     probabilities,
     require_at_most,
 )
-from foldstack.models.wrappers import fit_estimator
+from foldstack.models.input_columns import without_columns
+from foldstack.models.wrappers import fit_estimator, unweighted_note
 
 MAX_LEAVES = 15_000  # per tree of a forest, or the saved trees would fill the disk
 LOGITS_PER_MARGIN = 1.7  # a fixed link from an SVM's margins: calibrating them is the stack's job
@@ -34,16 +35,29 @@ class SklearnFamily(Model):
     classifier: ClassVar[str]
     regressor: ClassVar[str]
 
-    def fit(self, context: FitContext) -> FitResult:
-        return fit_estimator(self.build(context), context)
+    @property
+    def standardises_target(self) -> bool:  # type: ignore[override]
+        """Unless a parameter is in the target's units, or needs its sign."""
+        has_log_link = self.parameters.get("criterion", self.parameters.get("loss")) in ("poisson", "gamma")
+        return not (has_log_link or self.parameters.get("ccp_alpha") or self.parameters.get("min_impurity_decrease"))
 
-    def build(self, context: FitContext, **overrides: Any) -> Any:
+    def fit(self, context: FitContext) -> FitResult:
+        return self.fit_built(self.build(context), context)
+
+    def build(self, context: FitContext, **defaults: Any) -> Any:
         """The unfitted estimator."""
         name = self.classifier if context.n_classes else self.regressor
         estimator = getattr(import_module(f"sklearn.{self.module}"), name)()
-        offered = {"random_state": context.seed, "n_jobs": context.threads}
-        defaults = {name: value for name, value in offered.items() if name in estimator.get_params()}
-        return estimator.set_params(**defaults | self.parameters | overrides)
+        offered = {"random_state": context.seed_from(self.parameters.get("random_state")), "n_jobs": context.threads}
+        fixed = {name: value for name, value in offered.items() if name in estimator.get_params()}
+        return estimator.set_params(**defaults | self.parameters | fixed)
+
+    def fit_built(self, estimator: Any, context: FitContext) -> FitResult:
+        """Fit it in place, with any monotone constraints carried over to the columns of the view."""
+        if self.parameters.get("monotonic_cst") is not None:
+            estimator.monotonic_cst, ignored = context.columns.monotone(estimator.monotonic_cst, "monotonic_cst")
+            context = replace(context, train=replace(context.train, x=without_columns(context.train.x, ignored)))
+        return fit_estimator(estimator, context)
 
 
 class Forest(SklearnFamily):
@@ -74,11 +88,10 @@ class Forest(SklearnFamily):
         require_at_most(size.rows * max(1, size.outputs / 10), 600_000, "rows (fewer with many classes)")
 
     def fit(self, context: FitContext) -> FitResult:
-        leaf_size = self.parameters.get("min_samples_leaf", 1)
-        if isinstance(leaf_size, int):
-            leaf_size = max(leaf_size, len(context.train.y) // MAX_LEAVES)
-        forest = self.build(context, min_samples_leaf=leaf_size)
-        result = fit_estimator(forest, context)
+        forest = self.build(context)
+        if isinstance(forest.min_samples_leaf, int):
+            forest.min_samples_leaf = max(forest.min_samples_leaf, len(context.train.y) // MAX_LEAVES)
+        result = self.fit_built(forest, context)
         forest.n_jobs = 1  # threads would add up the trees' predictions in no fixed order
         return result
 
@@ -122,9 +135,13 @@ class KNN(SklearnFamily):
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows * size.predicted_rows, 1e10, "pairs of rows")
 
+    def notes(self, is_weighted: bool) -> list[str]:
+        return [unweighted_note("k-nearest neighbours")] if is_weighted else []
+
     def fit(self, context: FitContext) -> FitResult:
-        n_neighbors = min(self.parameters.get("n_neighbors", 5), len(context.train.y))
-        return fit_estimator(self.build(context, n_neighbors=n_neighbors, algorithm="brute"), context)
+        neighbours = self.build(context, algorithm="brute")
+        neighbours.n_neighbors = min(neighbours.n_neighbors, len(context.train.y))
+        return fit_estimator(neighbours, context)
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {"n_neighbors": trial.suggest_int("n_neighbors", 3, 100, log=True)}
@@ -143,7 +160,6 @@ class SVM(SklearnFamily):
 
     view = View.SCALED
     module, classifier, regressor = "svm", "SVC", "SVR"
-    standardises_target = True
 
     def __init__(
         self,
@@ -162,8 +178,8 @@ class SVM(SklearnFamily):
 
     def fit(self, context: FitContext) -> FitResult:
         svm = self.build(context)
-        fit_estimator(svm, context)
-        return FitResult(FittedSVM(svm, context.n_classes))
+        result = fit_estimator(svm, context)
+        return result if self.parameters.get("probability") is True else FitResult(FittedSVM(svm, context.n_classes))
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {
@@ -215,15 +231,19 @@ class GradientBoosting(SklearnFamily):
         require_at_most(size.rows * size.outputs, 2e6, "rows times classes")
 
     def fit(self, context: FitContext) -> FitResult:
-        booster = self.build(context, early_stopping=False)
-        if context.loss is Loss.ABSOLUTE:
-            booster.loss = "absolute_error"
-        booster.max_iter = context.iterations or booster.max_iter
+        booster = self.build(context, **self._loss_parameters(context))
+        booster.set_params(early_stopping=False, max_iter=context.iterations or booster.max_iter)
+        named = self.parameters.get("categorical_features")
+        if named is not None and not isinstance(named, str):
+            references = np.flatnonzero(named) if np.asarray(named).dtype == bool else named
+            booster.categorical_features = context.columns.positions(references, "categorical_features") or None
+        if isinstance(booster.interaction_cst, list | tuple):
+            booster.interaction_cst = context.columns.groups(booster.interaction_cst, "interaction_cst")
         train = context.train
         is_blank = np.isnan(train.x).all(axis=0)
         if is_blank.any():  # which scikit-learn cannot bin
             train = replace(train, x=np.where(is_blank, 0, train.x))
-        fit_estimator(booster, replace(context, train=train))
+        self.fit_built(booster, replace(context, train=train))
 
         fitted = FittedGradientBoosting(booster, context.n_classes)
         stopping = EarlyStopping(context, obey_deadline=False)
@@ -231,6 +251,11 @@ class GradientBoosting(SklearnFamily):
         for _ in range(booster.n_iter_):
             stopping.should_stop(context.validation_loss(lambda _: next(stages)))
         return FitResult(fitted, stopping)
+
+    def _loss_parameters(self, context: FitContext) -> dict[str, Any]:
+        if context.loss is Loss.QUANTILE:
+            return {"loss": "quantile", "quantile": context.quantile}
+        return {"loss": "absolute_error"} if context.loss is Loss.ABSOLUTE else {}
 
     def space(self, trial: Any) -> dict[str, Any]:
         return {

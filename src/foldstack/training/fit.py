@@ -18,13 +18,14 @@ from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
 from foldstack.features.fold_table import FoldSteps, fold_table
 from foldstack.features.views import Table, View
 from foldstack.metrics.target import Task
-from foldstack.models.base import EarlyStopping, FitContext, FitResult, LabelledRows, Model
+from foldstack.models.base import SEED_STRIDE, EarlyStopping, FitContext, FitResult, LabelledRows, Model
+from foldstack.models.input_columns import InputColumns
 from foldstack.models.targets import TargetModel, fit_targets, target_groups
 from foldstack.parallel.jobs import WorkerContext
 
 __all__ = ["FitSpec", "FoldModel", "FoldResult", "fit_fold", "predict_fold", "predict_saved", "target_groups"]
 
-SEED_STRIDE = 1009  # more than there are folds, so that no two fits share a seed
+HOLDOUT_PARTS = 8  # a model that needs a holdout gets one of this many parts of its training rows
 
 
 @dataclass(frozen=True)
@@ -139,13 +140,18 @@ def _fit_all(
     """The fits of a fold, each with an equal share of its time."""
     data = table.data
     start, seconds = time.monotonic(), min(spec.seconds, context.time_slice.seconds())
-    valid_rows = data.split(spec.fold)[1]
+    train_rows, valid_rows = _training_rows(data, spec), data.split(spec.fold)[1]
+    if spec.model.needs_holdout:
+        train_rows, valid_rows = _split_holdout(data, train_rows)
     shared = FitContext(
-        train=_labelled(table, _training_rows(data, spec)),
-        valid=_labelled(table, valid_rows) if stops_early else None,
+        train=_labelled(table, train_rows),
+        valid=_labelled(table, valid_rows) if stops_early or spec.model.needs_holdout else None,
         n_classes=len(data.target.classes) if data.target.is_classification else 0,
         loss=data.loss,
+        quantile=data.quantile,
         categories=table.categories,
+        columns=InputColumns.of(table),
+        class_labels=data.target.classes,
         threads=context.threads,
         device=context.device,
         report_progress=lambda note: context.report_progress(f"fold {spec.fold.fold + 1}/{data.folds.count} {note}"),
@@ -157,6 +163,7 @@ def _fit_all(
         fit_context = replace(
             shared,
             seed=_fit_seed(data, spec.fold, seed),
+            repeat=seed,
             iterations=iterations[index] or None,
             deadline=start + seconds * (index + 1) / len(fits),
         )
@@ -172,6 +179,14 @@ def _training_rows(data: Dataset, spec: FitSpec) -> np.ndarray:
         rows = rows[np.random.default_rng(spec.seeds[0]).random(len(rows)) < spec.row_share]
     weights = data.weights_of(rows)
     return rows if weights is None else rows[weights > 0]  # or a class could be there in name only
+
+
+def _split_holdout(data: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The holdout keeps to the folds' groups, is the latest part in time, and has no extra rows."""
+    parts = data.inner_folds(rows, HOLDOUT_PARTS)
+    is_own = rows < data.train_count
+    is_holdout = is_own & (parts == parts[is_own].max())
+    return (rows, rows) if is_holdout.all() else (rows[~is_holdout], rows[is_holdout])
 
 
 def _labelled(table: Table, rows: np.ndarray) -> LabelledRows:

@@ -72,6 +72,7 @@ class Trainer:
         self.skipped: dict[str, str] = {}
         self.ran_out_of_time = False
         self.threads = 1
+        self._notes: set[str] = set()
         self._on_saved = on_saved
         self._announces_failures = announces_failures
         self._scheduler: Scheduler | None = None
@@ -171,6 +172,7 @@ class Trainer:
             memory = cost_model(spec.model).memory(size)
             if self._scheduler and memory > MAX_MEMORY_ESTIMATE * self._scheduler.pool.memory:
                 raise ModelSkipped(f"one fold needs about {memory / 1e9:.0f} GB of memory")
+            self._say_notes(spec, is_weighted=data.weights is not None and data.weights.min() < data.weights.max())
             return size
         except ModelSkipped as reason:
             self.fail(spec.name, reason)
@@ -248,6 +250,13 @@ class Trainer:
             say(f"{name}: FAILED in the same way as {same[0]}.")
         else:
             say(f"{name}: FAILED: {str(fault).strip()}")
+
+    def _say_notes(self, spec: TrainSpec, is_weighted: bool) -> None:
+        for note in spec.model.notes(is_weighted):
+            line = f"{spec.name}: {note}"
+            if line not in self._notes:
+                self._notes.add(line)
+                say(line)
 
     def _save(self, spec: TrainSpec, result: CVResult, inputs: Fingerprint, features_key: str) -> str:
         if result.limits and result.limits != spec.variant.limits:

@@ -88,6 +88,8 @@ def _model_assignment(text: str, model: Model, parameters: dict[str, Any]) -> as
     first_argument = [ast.unparse(node) for node in _train_call(text).args[:1]]
     if len(mentions) != 2 or first_argument != ["model"] or not all(map(_can_be_keyword, parameters)):
         return None
+    if not model.parameters.keys() <= model.changed(**parameters).parameters.keys():
+        return None  # the script has one of them under an alias
     family = type(getattr(model, "estimator", model))
     for node in tree.body:
         if not isinstance(node, ast.Assign | ast.AnnAssign) or not isinstance(node.value, ast.Call):
