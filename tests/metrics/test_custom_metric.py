@@ -7,7 +7,7 @@ import pytest
 
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.metrics.builtin import find_metric
+from foldstack.metrics.builtin import built_in, find_metric
 from foldstack.metrics.losses import Loss
 from foldstack.metrics.target import Target, Task
 
@@ -126,3 +126,16 @@ def test_a_function_sees_what_would_be_submitted(load, like, target, y, p, seen)
 def test_a_mistake_is_named_with_its_fix(load, source, name, advice):
     with pytest.raises(InputError, match=advice):
         load(source, name).score(VALUE, Y, Y + 1)
+
+
+def test_a_function_gets_only_the_rows_that_have_every_target(load):
+    metric, target = load(WORST), Target(Task.MULTITARGET, ("a", "b"))
+    y = np.c_[Y, np.where(Y > 4, np.nan, Y)]
+    metric.check(target, y)
+    assert metric.score(target, y, 2 * np.c_[Y, Y]) == 4
+    with pytest.raises(InputError, match="every target"):
+        metric.check(target, y[5:])
+
+
+def test_a_function_takes_the_quantile_of_the_metric_it_is_like(load):
+    assert load(WORST.replace("mae", "pinball@0.9")).training_key == built_in("pinball@0.9").training_key

@@ -114,3 +114,11 @@ def test_few_rows_missing_classes_and_hard_predictions_give_a_valid_rule(metric,
     assert np.isfinite(decision.values).all()
     assert labels.shape == y.shape and set(labels.flat) <= set(range(len(target.classes)))
     assert target.task is not Task.ORDINAL or list(decision.values) == sorted(decision.values)
+
+
+def test_micro_f1_gives_all_labels_the_one_threshold_that_is_best_together():
+    _, y, p = classes(2, 3000, 0)
+    sample = Target(Task.MULTILABEL, ("rare", "common"), ("0", "1")), np.c_[y, 1 - y], np.c_[p, 1 - p]
+    metric = built_in("micro_f1")
+    decision = metric.fit_decision(*sample)
+    assert decision.values == pytest.approx([metric.score(*sample, decision=decision) / 2] * 2, abs=0.03)

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn import metrics as reference
 
+from foldstack.core.console import format_score
 from foldstack.core.errors import InputError
 from foldstack.core.serialization import dumps, loads
 from foldstack.metrics.base import Submits
@@ -38,7 +40,53 @@ def brier(y, p, sample_weight):
     return sum(brier(y == label, p[:, label], sample_weight) for label in range(p.shape[1]))
 
 
+def average_precision(y, p, sample_weight):
+    if p.ndim == 2:
+        return np.mean([average_precision(y == label, p[:, label], sample_weight) for label in range(p.shape[1])])
+    return reference.average_precision_score(y, p, sample_weight=sample_weight)
+
+
+def balanced_log_loss(y, p, sample_weight):
+    weights, labels = np.ones(len(y)) if sample_weight is None else sample_weight, np.unique(y)
+    by_class = [reference.log_loss(y[y == k], p[y == k], sample_weight=weights[y == k], labels=labels) for k in labels]
+    return np.mean(by_class)
+
+
+def pearson(y, p, sample_weight):
+    if sample_weight is None:
+        return stats.pearsonr(y, p).statistic
+    covariances = np.cov(y, p, aweights=sample_weight)
+    return covariances[0, 1] / np.sqrt(covariances[0, 0] * covariances[1, 1])
+
+
+def spearman(y, p, sample_weight):
+    if sample_weight is None:
+        return stats.spearmanr(y, p).statistic
+    return pearson(*(np.sign(values[:, None] - values) @ sample_weight for values in (y, p)), sample_weight)
+
+
+def gini(y, p, sample_weight):
+    if set(y) == {0, 1}:
+        return 2 * reference.roc_auc_score(y, p, sample_weight=sample_weight) - 1
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+
+    def lorenz_area(order):
+        across, up = (np.append(0, np.cumsum(part[order])) / part.sum() for part in (weights, weights * y))
+        return np.trapezoid(up, across) - 0.5
+
+    return lorenz_area(np.argsort(-p)) / lorenz_area(np.argsort(-y))
+
+
 REFERENCES = {
+    "average_precision": average_precision,
+    "balanced_logloss": balanced_log_loss,
+    "micro_f1": lambda y, p, **w: reference.f1_score(y, p, average="micro", **w),
+    "weighted_f1": lambda y, p, **w: reference.f1_score(y, p, average="weighted", **w),
+    "msle": reference.mean_squared_log_error,
+    "pinball@0.8": lambda y, p, **w: reference.mean_pinball_loss(y, p, alpha=0.8, **w),
+    "pearson": pearson,
+    "spearman": spearman,
+    "gini": gini,
     "auc": lambda y, p, **w: reference.roc_auc_score(y, p, multi_class="ovr", **w),
     "logloss": reference.log_loss,
     "brier": brier,
@@ -58,7 +106,7 @@ REFERENCES = {
     "mape": reference.mean_absolute_percentage_error,
     "smape": smape,
 }
-NAMES = [metric.name.replace("@K", "@3") for metric in METRICS]
+NAMES = [metric.name.replace("@K", "@3").replace("@Q", "@0.8") for metric in METRICS]
 CASES = [(name, task) for name in NAMES for task in built_in(name).tasks]
 seeded = settings(max_examples=10, derandomize=True, deadline=None, database=None)
 
@@ -83,7 +131,7 @@ def expected(name, task, y, p, weights):
         return REFERENCES[name](y[:, 0], p.argmax(axis=1) if labels else p, sample_weight=weights)
     if labels:
         p = np.array(LEVELS)[abs(p - LEVELS).argmin(axis=1, keepdims=True)] if task is Task.ORDINAL else 1.0 * (p > 0.5)
-    if (name, task) == ("macro_f1", Task.MULTILABEL):
+    if name.endswith("_f1") and task is Task.MULTILABEL:
         return REFERENCES[name](y, p, sample_weight=weights)
     return np.mean([REFERENCES[name](*pair, sample_weight=weights) for pair in zip(y.T, p.T, strict=True)])
 
@@ -158,7 +206,8 @@ def test_a_transform_is_undone(name, value):
     ("spelling", "name"),
     [("AUC", "auc"), ("roc_auc_score", "auc"), ("Log Loss", "logloss"), ("F1-macro", "macro_f1"), ("R^2", "r2")]
     + [("MAP@5", "map@5"), (" rmse ", "rmse")]
-    + [(alias, metric.name) for metric in METRICS for alias in metric.aliases],
+    + [("pinball", "pinball@0.5"), ("Quantile@.90", "pinball@0.9"), ("MCRMSE", "rmse")]
+    + [(alias, metric.name) for metric in METRICS for alias in metric.aliases if "@" not in alias],
 )
 def test_other_spellings(spelling, name):
     assert built_in(spelling).name == name
@@ -166,13 +215,87 @@ def test_other_spellings(spelling, name):
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("acuracy", "Did you mean 'accuracy'"), ("map@0", "map@3"), ("map@K", "map@3"), ("auc@3", "auc"), ("", "one of")],
+    [
+        ("acuracy", "Did you mean 'accuracy'"),
+        ("map@0", "map@3"),
+        ("pinball@90", "pinball@0.9"),
+        ("pinball@.0", "pinball@0.9"),
+        ("map@K", "map@3"),
+        ("auc@3", "auc"),
+        ("", "one of"),
+    ],
 )
 def test_a_wrong_name_is_refused_with_advice(name, advice):
     with pytest.raises(InputError, match=advice):
         built_in(name)
 
 
-def test_f1_on_many_classes_points_to_macro_f1():
-    with pytest.raises(InputError, match="Did you mean 'macro_f1'"):
+@pytest.mark.parametrize(
+    "name",
+    ["rmspe", "wmae", "f2", "micro_recall", "median_squared_error", "wlogloss", "linear_kappa", "ndcg@5", "mase"],
+)
+def test_another_metric_is_not_suggested_as_a_spelling(name):
+    with pytest.raises(InputError) as refusal:
+        built_in(name)
+    assert "Did you mean" not in str(refusal.value)
+
+
+def test_f1_on_many_classes_lists_its_averages():
+    with pytest.raises(InputError, match="macro_f1, micro_f1, weighted_f1 can, and they differ"):
         require_task(built_in("f1"), Task.MULTICLASS)
+
+
+@pytest.mark.parametrize(("name", "task"), [case for case in CASES if len(TARGETS[case[1]].names) > 1])
+@seeded
+@given(seed=st.integers(0, 10**6))
+def test_a_missing_target_is_neither_scored_nor_costs_its_row_the_others(name, task, seed):
+    target, y, p = draw(task, seed, 60)
+    metric, weights = built_in(name), np.random.default_rng(seed).uniform(0.1, 3, 60)
+    whole = metric.score(target, y, p, weights)
+    # Each row is split in two, and each half lacks the targets that the other has.
+    halves = np.where(np.arange(y.shape[1]) == 0, y, np.nan), np.where(np.arange(y.shape[1]) > 0, y, np.nan)
+    split_y, split_weights = np.vstack(halves), np.tile(weights, 2)
+    split_p = np.where(np.isnan(split_y), 0.123, np.vstack([p, p]))
+    assert metric.score(target, split_y, split_p, split_weights) == pytest.approx(whole)
+    if metric.submits is Submits.LABELS:
+        rule = metric.fit_decision(target, split_y, split_p, split_weights)
+        assert rule == metric.fit_decision(target, split_y, np.vstack([p, p]), split_weights)
+
+
+@pytest.mark.parametrize("name", ["r2", "pearson", "spearman", "gini", "mape", "smape"])
+@seeded
+@given(seed=st.integers(0, 10**6), power=st.integers(-30, 30))
+def test_a_relative_metric_and_its_transform_ignore_the_unit(name, seed, power):
+    target, y, p = draw(Task.REGRESSION, seed, 50)
+    y[: seed % 3], unit = 0, 10.0**power
+    plain, scaled = (built_in(name).for_target(target, values) for values in (y, unit * y))
+    assert scaled.score(target, unit * y, unit * p) == pytest.approx(plain.score(target, y, p))
+    if name.endswith("mape"):
+        assert scaled.transform.forward(unit * y) == pytest.approx(plain.transform.forward(y))
+        assert scaled.transform.inverse(scaled.transform.forward(unit * y)) / unit == pytest.approx(y)
+
+
+def test_mape_neither_scores_zeros_nor_trains_on_them():
+    metric, y = built_in("mape"), np.array([[0.0], [2], [4]])
+    assert metric.score(TARGETS[Task.REGRESSION], y, np.full((3, 1), 3.0)) == pytest.approx((1 / 2 + 1 / 4) / 2)
+    assert metric.row_weights(y, None).tolist() == [0, 1, 1] and metric.row_weights(y + 1, None) is None
+
+
+def test_training_on_balanced_weights_is_training_on_balanced_log_loss():
+    target, y, p = draw(Task.MULTICLASS, 0, 50)
+    metric = built_in("balanced_logloss")
+    weights = metric.row_weights(y, None)
+    assert training_loss(metric.loss, y, p, weights) == pytest.approx(metric.score(target, y, p))
+    assert metric.score(target, y, p, weights) == pytest.approx(metric.score(target, y, p))
+
+
+def test_another_quantile_needs_other_models():
+    assert built_in("pinball@0.1").training_key != built_in("pinball@0.9").training_key
+    assert built_in("rmse").training_key == built_in("r2").training_key
+
+
+@pytest.mark.parametrize(
+    ("score", "text"), [(0.8, "0.80000"), (0, "0.00000"), (0.0012, "0.001200"), (-1.23456e-9, "-1.235e-09")]
+)
+def test_a_tiny_score_keeps_its_digits(score, text):
+    assert format_score(score) == text

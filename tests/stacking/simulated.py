@@ -35,11 +35,15 @@ TASKS = {
 
 
 class Simulation:
-    def __init__(self, contest, task="binary", metric="auc", rows=1500, hidden=1000, columns=None, **options):
+    def __init__(
+        self, contest, task="binary", metric="auc", rows=1500, hidden=1000, columns=None, unit=None, offset=0, **options
+    ):
         self.rng, self.rows, self.folder = np.random.default_rng(0), rows, contest.folder
         outputs, self.link, draw = TASKS[task]
         self.signal = self.rng.normal(0, 1.5, (rows + hidden, outputs))
         targets = draw(self.link(self.signal), self.rng)
+        if unit is not None:
+            targets = targets * unit + offset
         names = ["y"] if targets.shape[1] == 1 else [f"y{n}" for n in range(outputs)]
         self.table = pd.DataFrame(
             {"id": range(len(targets)), "x": self.rng.normal(size=len(targets))} | (columns or {})

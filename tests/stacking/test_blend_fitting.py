@@ -31,7 +31,15 @@ def test_a_sample_repeats_no_row(count, most):
 
 
 @pytest.mark.parametrize(
-    "task, metric", [("binary", "auc"), ("multiclass", "logloss"), ("multitarget", "rmse"), ("regression", "mae")]
+    "task, metric",
+    [
+        ("binary", "auc"),
+        ("multiclass", "logloss"),
+        ("multitarget", "rmse"),
+        ("regression", "mae"),
+        ("regression", "pinball@0.9"),
+        ("regression", "pinball@0.02"),
+    ],
 )
 def test_newton_on_a_sampled_hessian_reaches_the_minimum(contest, task, metric):
     simulation = Simulation(contest, task, metric, rows=3000, hidden=10)
@@ -42,6 +50,6 @@ def test_newton_on_a_sampled_hessian_reaches_the_minimum(contest, task, metric):
     blend = approximation.minimum(settings, [fold])
 
     def loss(vector):
-        return approximation.loss.per_row(blend.with_vector(vector).predict(fold), fold.y).sum(dtype=float)
+        return fold.total_loss(blend.with_vector(vector).predict(fold), approximation.loss)
 
     assert loss(blend.vector) < minimize(loss, blend.vector, method="Powell", options={"maxiter": 2}).fun + 0.5

@@ -1,7 +1,7 @@
 """What every meta-model must do: the built-in ones, scikit-learn's estimators and the manual's example."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +50,8 @@ def simulation(request, tmp_path_factory):
     return simulation
 
 
-def fit(simulation, saved, meta):
-    competition = simulation.competition
+def fit(simulation, saved, meta, y=None):
+    competition = simulation.competition if y is None else replace(simulation.competition, y=y)
     stacker = Stacker(competition, simulation.folds, saved.oof, TrialBudget(Space.parse({}, meta), 0))
     blend, decision = stacker.fit().blend, competition.metric.default_decision(competition.target)
     needs = {name: None for name, weight in zip(saved.names, blend.weights, strict=True) if weight}
@@ -91,6 +91,25 @@ def test_the_contract(simulation, meta):
     is_estimator = not isinstance(meta, MetaModel)
     restored = loads(dumps(fitted, allow_pickle=is_estimator), allow_pickle=is_estimator)
     assert np.array_equal(restored.predict(predictions, test), fitted.predict(predictions, test))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("meta", [*BUILT_IN, Ridge(), example_meta_model()], ids=lambda meta: type(meta).__name__)
+@pytest.mark.parametrize("simulation", ["multilabel", "multitarget"], indirect=True)
+@pytest.mark.parametrize("n_known", [0, 150])
+def test_missing_targets_are_masked(simulation, meta, n_known):
+    saved, y = load_predictions(simulation.folder), simulation.competition.y.copy()
+    y[n_known:, 0] = np.nan
+
+    def blended():
+        fitted = fit(simulation, saved, meta, y)
+        return fitted.predict(dict(zip(saved.names, saved.test, strict=True)), simulation.competition.test)
+
+    before = blended()
+    assert simulation.hidden_error(before) < 1.05 * max(map(simulation.hidden_error, simulation.models))
+    if simulation.competition.target.is_classification and getattr(meta, "name", "") not in ("rank mean", "booster"):
+        saved.oof[0, n_known:, 0] = 1 - saved.oof[0, n_known:, 0]
+        assert np.allclose(blended(), before, atol=0.01)
 
 
 def test_an_estimator_gets_the_nested_score_and_is_what_is_submitted(contest):

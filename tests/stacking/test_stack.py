@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import Contest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from simulated import Simulation, sigmoid
 
@@ -50,6 +51,12 @@ def blended(simulation, rows=slice(None)):
         ("multilabel", "auc"),
         ("ordinal", "qwk"),
         ("regression", "mae"),
+        ("binary", "gini"),
+        ("binary", "average_precision"),
+        ("binary", "balanced_logloss"),
+        ("multilabel", "micro_f1"),
+        ("regression", "spearman"),
+        ("regression", "gini"),
         ("skewed", "rmsle"),
         ("skewed", "mape"),
         ("multitarget", "rmse"),
@@ -241,3 +248,30 @@ def test_the_quick_blend_rewards_a_model_that_adds_something(contest):
     alone, _ = quick_blend(simulation.competition, simulation.folds, [first])
     together, shares = quick_blend(simulation.competition, simulation.folds, [first, second, useless])
     assert together < 0.8 * alone and shares.sum() == pytest.approx(1) and 0 <= shares[2] < 0.05
+
+
+def test_the_stack_predicts_the_quantile_that_pinball_scores(contest):
+    simulation = Simulation(contest, "regression", "pinball@0.9", hidden=4000)
+    simulation.save_models()
+    run(simulation)
+    assert (simulation.test.y.to_numpy() < simulation.submission().y).mean() == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "task, metric, units, offset",
+    [
+        ("regression", "rmse", [1e-12], 0),
+        ("regression", "mae", [1e25], 0),
+        ("regression", "r2", [0.3], 1.7e9),
+        ("skewed", "mape", [1e-9], 0),
+        ("multitarget", "r2", [1e-8, 1e8], 0),
+    ],
+)
+def test_the_unit_and_offset_of_the_target_do_not_matter(tmp_path, task, metric, units, offset):
+    plain = Simulation(Contest(tmp_path / "plain"), task, metric, rows=600, hidden=100)
+    moved = Simulation(Contest(tmp_path / "moved"), task, metric, rows=600, hidden=100, unit=units, offset=offset)
+    for number, predictions in enumerate(plain.save_models()):
+        moved.save(f"m{number}", predictions * units + offset)
+    assert run(moved)["weights"] == pytest.approx(run(plain)["weights"], abs=1e-3)
+    expected, found = (each.submission().iloc[:, 1:].to_numpy() for each in (plain, moved))
+    assert (np.abs((found - offset) / units - expected) < 1e-3 * expected.std(axis=0)).all()

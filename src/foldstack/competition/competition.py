@@ -113,7 +113,7 @@ class Competition:
 
     def _describe_metric(self) -> str:
         origin = "" if self.settings.metric else " (from the files; --metric changes it)"
-        weighted = "" if self.weights is None else f", weighted by {self.settings.weight!r}"
+        weighted = "" if self.settings.weight is None else f", weighted by {self.settings.weight!r}"
         return f"{self.metric.name}{origin}{weighted}"
 
     def _describe_submission(self) -> str:

@@ -80,6 +80,7 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
     time = _fold_column(train, features, labelled, settings.time, "time")
     features, train_ids = _select_rows(features, labelled), _select_rows(ids.train, labelled)
     metric.check(target, y, weights)
+    metric, weights = metric.for_target(target, y), metric.row_weights(y, weights)
 
     # Saved results are matched by this key, so the same input must give the same key in every release.
     content = (features, test_features, train_ids, ids.test, y, weights, extra_features, extra_y)
@@ -87,7 +88,7 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
         [values_digest(part) for part in content],
         ids.column,
         [target.names, target.task, target.classes],
-        [metric.loss, metric.transform.name],
+        metric.training_key,
         settings.extra_weight if settings.extra else None,
     )
     return Competition(

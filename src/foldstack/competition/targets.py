@@ -68,7 +68,8 @@ def infer_target(train: RawTable, names: list[str], metric: Metric) -> Target:
     """The task that the metric implies for these columns of train, and its classes."""
     place = f"{train.name}, column {listed(names)}"
     regression = Task.REGRESSION if len(names) == 1 else Task.MULTITARGET
-    if regression in metric.tasks:
+    is_binary = Task.BINARY in metric.tasks and len(names) == 1 and train.values(names[0]).nunique() <= 2
+    if regression in metric.tasks and not is_binary:
         return Target(regression, tuple(names))
     if len(names) > 1 and Task.MULTILABEL not in metric.tasks:
         raise InputError(f"{place}: {metric.name} cannot score {len(names)} target columns. Choose another --metric.")

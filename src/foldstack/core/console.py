@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 ASCII_SYMBOLS = str.maketrans({"±": "+/-", "²": "2"})
+SMALL_SCORE = 0.01  # below this, five decimals would show fewer than four digits
 
 
 def say(text: str) -> None:
@@ -59,5 +60,14 @@ def share(weight: float) -> str:
 
 
 def format_score(score: float) -> str:
-    """A score with enough digits to compare two models."""
+    """A score with enough digits to compare two models, whatever the target's unit."""
+    if 0 < abs(score) < SMALL_SCORE:
+        return f"{score:#.4g}"
     return f"{score:.5f}" if abs(score) < 100 else f"{score:.2f}"
+
+
+def format_difference(difference: float, score: float) -> str:
+    """A difference between scores of about this size."""
+    if 0 < abs(score) < SMALL_SCORE:
+        return f"{difference:.2g}"
+    return f"{difference:.5f}" if abs(difference) < 100 else f"{difference:.2f}"

@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from foldstack.metrics.base import Metric, Submits
+from foldstack.metrics.base import Average, Metric, Submits
 from foldstack.metrics.losses import (
     Loss,
     Weights,
     is_multiclass,
     log_loss,
+    mean_of_defined,
     mean_squared_error,
     true_class_probability,
     weighted_mean,
@@ -32,7 +33,7 @@ def auc(y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
             areas.append(_binary_auc(is_positive, scores))
         else:
             areas.append(_weighted_binary_auc(is_positive, scores, weights))
-    return _mean_of_defined(areas)
+    return mean_of_defined(areas)
 
 
 def _binary_auc(is_positive: np.ndarray, scores: np.ndarray) -> float:
@@ -79,9 +80,29 @@ def _one_vs_rest(y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     return y == 1
 
 
-def _mean_of_defined(scores: list[float]) -> float:
-    defined = [score for score in scores if not np.isnan(score)]
-    return float(np.mean(defined)) if defined else np.nan
+def average_precision(y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
+    """Columns and classes with no positive are skipped."""
+    weights = np.ones(len(y)) if weights is None else weights
+    averages = []
+    for is_positive, scores in zip(_one_vs_rest(y, predictions).T, predictions.T, strict=True):
+        positives, negatives = _weights_by_score(is_positive, -scores, weights)
+        if positives.any():
+            precisions = _ratio(positives.cumsum(), (positives + negatives).cumsum())
+            averages.append(np.average(precisions, weights=positives))
+    return mean_of_defined(averages)
+
+
+def balanced_log_loss(y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
+    """The mean over the classes of each one's log loss."""
+    return log_loss(y, predictions, balanced_weights(y, weights))
+
+
+def balanced_weights(y: np.ndarray, weights: Weights) -> np.ndarray:
+    """Row weights with a mean of 1, under which each class has the same total."""
+    classes = y[:, 0].astype(np.intp)
+    weights = np.ones(len(y)) if weights is None else weights
+    balanced = _ratio(weights, np.bincount(classes, weights)[classes])
+    return balanced / balanced.mean()
 
 
 def brier(y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
@@ -119,6 +140,12 @@ def f1(matrix: np.ndarray) -> np.ndarray:
 def macro_f1(matrix: np.ndarray) -> np.ndarray:
     correct, support, predicted = _class_totals(matrix)
     return _macro_ratio(2 * correct, support + predicted)
+
+
+def weighted_f1(matrix: np.ndarray) -> np.ndarray:
+    correct, support, predicted = _class_totals(matrix)
+    by_class = _ratio(2 * correct, support + predicted)
+    return _ratio((by_class * support).sum(-1), support.sum(-1))
 
 
 def mcc(matrix: np.ndarray) -> np.ndarray:
@@ -161,13 +188,24 @@ _of_labels = partial(Metric, tasks=CLASSIFICATION_TASKS, greater_is_better=True,
 
 METRICS = (
     _of_ranks("auc", auc, aliases=("roc_auc", "auc_roc", "auroc", "roc_auc_ovr")),
+    _of_ranks("average_precision", average_precision, aliases=("ap", "auprc", "aucpr", "pr_auc")),
     _loss("logloss", log_loss, aliases=("cross_entropy", "mlogloss", "multi_logloss", "binary_logloss")),
+    _loss(
+        "balanced_logloss",
+        balanced_log_loss,
+        tasks=(Task.BINARY, Task.MULTICLASS),
+        weighting=balanced_weights,
+        aliases=("balanced_logarithmic_loss",),
+    ),
     _loss("brier", brier, aliases=("brier_score_loss",)),
     _of_labels("accuracy", accuracy, aliases=("acc", "categorization_accuracy")),
     _of_labels("balanced_accuracy", balanced_accuracy, aliases=("balanced_acc", "macro_recall")),
     _of_labels("f1", f1, tasks=BINARY_TASKS, aliases=("binary_f1",)),
     # The classes of a multi-label target are its columns, so the mean over them is already the macro average.
     _of_labels("macro_f1", macro_f1, multilabel_formula=f1, aliases=("f1_macro",)),
+    # With one label per row, each error is one false positive and one false negative, so this is the accuracy.
+    _of_labels("micro_f1", accuracy, multilabel_formula=f1, average=Average.MICRO, aliases=("f1_micro",)),
+    _of_labels("weighted_f1", weighted_f1, multilabel_formula=f1, average=Average.WEIGHTED, aliases=("f1_weighted",)),
     _of_labels("mcc", mcc, aliases=("matthews", "matthews_corrcoef", "matthews_correlation_coefficient")),
     _of_labels(
         "qwk",

@@ -66,6 +66,17 @@ class CustomMetric(Metric):
 
     def check(self, target: Target, y: np.ndarray, weights: Weights = None) -> None:
         """Call the function on right answers and on shuffled ones: until then, a borrowed direction is a guess."""
+        if weights is not None and not self.takes_weights:
+            raise InputError(
+                f"{self._place} has no sample_weight parameter, but the rows have weights. "
+                "Add sample_weight=None to it, or remove `weight` from competition.toml."
+            )
+        is_complete = _is_complete(y)
+        if not is_complete.any():
+            raise InputError(
+                f"{self._place} is given the rows that have every target, and there are none. Use a built-in metric."
+            )
+        y, weights = y[is_complete], None if weights is None else weights[is_complete]
         right_answers = self.default_decision(target).apply(_confident_predictions(target, y))
         shuffled_answers = np.random.default_rng(0).permutation(right_answers)
         with np.errstate(all="ignore"):
@@ -90,19 +101,20 @@ class CustomMetric(Metric):
     ) -> float:
         submitted = (decision or self.default_decision(target)).apply(predictions)
         value = self._call(target, y, submitted, weights)
-        if not np.isfinite(value):
+        if not np.isfinite(value) and _is_complete(y).any():
             raise InputError(f"{self._place} returned {value} for {len(y):,} rows. Make it return a finite number.")
         return value
 
     def _call(self, target: Target, y: np.ndarray, submitted: np.ndarray, weights: Weights) -> float:
-        if weights is not None and not self.takes_weights:
-            raise InputError(
-                f"{self._place} has no sample_weight parameter, but the rows have weights. "
-                "Add sample_weight=None to it, or remove `weight` from competition.toml."
-            )
+        """The function may combine the columns in any way, so it gets only the rows that have every target."""
+        is_complete = _is_complete(y)
+        if not is_complete.any():
+            return np.nan
+        y, submitted = y[is_complete], submitted[is_complete]
+        weights = weights[is_complete] if weights is not None and self.takes_weights else None
         if weights is None and self.needs_weights:
             weights = np.ones(len(y))
-        keywords = {} if weights is None else {"sample_weight": weights.copy()}
+        keywords = {} if weights is None else {"sample_weight": weights}
         y_true, y_pred = self._as_in_scikit_learn(target, y, submitted)
         try:
             value = self.formula(y_true, y_pred, **keywords)
@@ -161,6 +173,10 @@ class CustomMetric(Metric):
     @property
     def _place(self) -> str:
         return f"The metric {self.name.partition(':')[2]} in {self.path}"
+
+
+def _is_complete(y: np.ndarray) -> np.ndarray:
+    return ~np.isnan(y).any(axis=1)
 
 
 def _confident_predictions(target: Target, y: np.ndarray) -> np.ndarray:

@@ -95,15 +95,27 @@ def default_label_rule(target: Target) -> Thresholds | ClassWeights | CutPoints:
 
 
 def class_indices(target: Target, y: np.ndarray) -> np.ndarray:
+    """-1 where a row lacks a target."""
     if target.task is Task.ORDINAL:
         return default_label_rule(target).apply(y)
-    return y.astype(np.intp)
+    return np.nan_to_num(y, nan=-1).astype(np.intp)
 
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, n_classes: int, weights: Weights) -> np.ndarray:
-    """The weight of the rows by (true class, predicted class)."""
+    """The weight of the rows by (true class, predicted class). A row whose true class is -1 is not counted."""
+    if (true < 0).any():
+        is_known = true >= 0
+        true, predicted = true[is_known], predicted[is_known]
+        weights = None if weights is None else weights[is_known]
     cells = np.bincount(true * n_classes + predicted, weights, minlength=n_classes * n_classes)
     return cells.reshape(n_classes, n_classes).astype(np.float64)
+
+
+def confusion_matrices(target: Target, y: np.ndarray, labels: np.ndarray, weights: Weights) -> np.ndarray:
+    """One for each column of the target."""
+    n_classes = max(len(target.classes), len(target.levels), 2)
+    columns = zip(class_indices(target, y).T, labels.T, strict=True)
+    return np.stack([confusion_matrix(true, predicted, n_classes, weights) for true, predicted in columns])
 
 
 def _format_values(values: tuple[float, ...]) -> str:

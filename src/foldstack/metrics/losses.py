@@ -4,17 +4,22 @@ Formulas take (y, predictions, weights), where y and predictions are 2-D, and av
 are not scikit-learn's, which are slow to import and validate their input on each of a search's many calls.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 
 from foldstack.core.serialization import stored_as
 
 Weights = np.ndarray | None
+Formula = Callable[[np.ndarray, np.ndarray, Weights], float]
 
 MIN_PROBABILITY = 1e-15  # Kaggle's clip
 MAX_LOG = 80.0  # a wild prediction stays finite in float32
+SMALL_QUANTILE = 0.01  # of the target's sizes; the very smallest may be an outlier
+PURE_LOG_FACTOR = 1000  # log1p(x) is log(x) to a thousandth when x is this large
 
 
 @stored_as("loss")
@@ -29,11 +34,32 @@ def training_loss(
     loss: Loss, y: np.ndarray, predictions: np.ndarray, weights: Weights = None, quantile: float = 0.5
 ) -> float:
     """Lower is better. No transform is applied: pass both arrays on the same scale."""
-    y, predictions = y.reshape(len(y), -1), predictions.reshape(len(y), -1)
-    if loss is Loss.QUANTILE:
-        return pinball_loss(y, predictions, weights, quantile)
-    formula = {Loss.LOG: log_loss, Loss.SQUARED: mean_squared_error, Loss.ABSOLUTE: mean_absolute_error}[loss]
-    return formula(y, predictions, weights)
+    formulas: dict[Loss, Formula] = {
+        Loss.LOG: log_loss,
+        Loss.SQUARED: mean_squared_error,
+        Loss.ABSOLUTE: mean_absolute_error,
+        Loss.QUANTILE: partial(pinball_loss, quantile=quantile),
+    }
+    return score_known_cells(formulas[loss], y.reshape(len(y), -1), predictions.reshape(len(y), -1), weights)
+
+
+def score_known_cells(formula: Formula, y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
+    """Where a row lacks one of several targets, each column is scored on the rows that have it."""
+    is_known = ~np.isnan(y)
+    if is_known.all():
+        return float(formula(y, predictions, weights))
+    scores = []
+    for column, rows in enumerate(is_known.T):
+        row_weights = None if weights is None else weights[rows]
+        if rows.any() and (row_weights is None or row_weights.any()):
+            scores.append(formula(y[rows, column, None], predictions[rows, column, None], row_weights))
+    return mean_of_defined(scores)
+
+
+def mean_of_defined(scores: Iterable[float]) -> float:
+    """Without the NaNs, and NaN if that is all of them."""
+    defined = [score for score in scores if not np.isnan(score)]
+    return float(np.mean(defined)) if defined else np.nan
 
 
 def log_loss(y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
@@ -66,6 +92,13 @@ def true_class_probability(y: np.ndarray, probabilities: np.ndarray) -> np.ndarr
     return np.take_along_axis(probabilities, y.astype(np.intp), axis=1).astype(np.float64)
 
 
+def midranks(values: np.ndarray, weights: Weights) -> np.ndarray:
+    """For each value, the weight of the smaller ones plus half that of the equal ones."""
+    _, position = np.unique(values, return_inverse=True)
+    totals = np.bincount(position, weights)
+    return (totals.cumsum() - totals / 2)[position]
+
+
 def column_means(values: np.ndarray, weights: Weights) -> np.ndarray:
     if weights is None:
         return values.mean(axis=0, dtype=np.float64)
@@ -88,6 +121,20 @@ class Transform:
 
     name: str
     unit: float = 1.0
+
+    def for_target(self, y: np.ndarray) -> "Transform":
+        """With a unit taken from the target, so that its own unit does not matter. RMSLE fixes the unit of log1p."""
+        if self.name != "signed_log1p":
+            return self
+        units = []
+        for column in y.T:
+            known = column[~np.isnan(column)]
+            if known.any():
+                small = np.quantile(np.abs(known[known != 0]), SMALL_QUANTILE)
+                # Next to a pure logarithm, zeros and values of the other sign would be far outliers.
+                has_one_sign = known.min() > 0 or known.max() < 0
+                units.append(small / PURE_LOG_FACTOR if has_one_sign else small)
+        return replace(self, unit=float(min(units, default=1.0)))
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         if self.name == "identity":

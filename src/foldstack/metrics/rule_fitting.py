@@ -77,9 +77,12 @@ class SortedCounts:
 
 
 def fit_label_rule(
-    objective: Objective, target: Target, y: np.ndarray, predictions: np.ndarray, weights: Weights
+    objective: Objective, target: Target, y: np.ndarray, predictions: np.ndarray, weights: Weights, is_pooled: bool
 ) -> DecisionRule:
-    """Thresholds, class weights or cut points, as the task needs, that maximise the objective."""
+    """Thresholds, class weights or cut points, as the task needs, that maximise the objective.
+
+    If `is_pooled`, the columns of a multi-label target are scored as one, and share a threshold.
+    """
     sample = _sample_rows(len(y), max(MAX_SAMPLE_CELLS // predictions.shape[1], MIN_SAMPLE_ROWS))
     y, predictions = class_indices(target, y[sample]), predictions[sample]
     weights = np.ones(len(y)) if weights is None else weights[sample].astype(np.float64)
@@ -91,11 +94,19 @@ def fit_label_rule(
     if isinstance(default, CutPoints):
         column = Column(y[:, 0], predictions, weights, len(target.levels))
         return _fit_cut_points(objective, column, default, np.array(target.levels))
-    columns = [Column(y[:, label], predictions[:, [label]], weights, 2) for label in range(y.shape[1])]
-    return Thresholds(tuple(_fit_threshold(objective, column) for column in columns))
+    n_labels = y.shape[1]
+    if is_pooled:
+        threshold = _fit_threshold(objective, y.ravel(), predictions.ravel(), weights.repeat(n_labels))
+        return Thresholds((threshold,) * n_labels)
+    by_label = (_fit_threshold(objective, y[:, label], predictions[:, label], weights) for label in range(n_labels))
+    return Thresholds(tuple(by_label))
 
 
-def _fit_threshold(objective: Objective, column: Column) -> float:
+def _fit_threshold(objective: Objective, y: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
+    is_known = y >= 0
+    column = Column(y[is_known], probabilities[is_known, None], weights[is_known], n_classes=2)
+    if not column.weights.any():
+        return 0.5
     scores = column.predictions[:, 0]
     order = np.argsort(scores)
     observed = SortedCounts(column.observed_counts(), scores, order)

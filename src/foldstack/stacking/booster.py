@@ -72,9 +72,9 @@ class BoosterMetaModel(MetaModel):
             gradients, hessians = [], []
             for fold, scores, correction in zip(train.folds, base_scores, by_fold, strict=True):
                 predictions = loss.inverse_link(scores + correction.reshape(scores.shape))
-                gradient, hessian = loss.gradient_and_hessian(predictions, fold.y)
-                gradients.append((gradient * fold.weights).ravel())
-                hessians.append((hessian * fold.weights).ravel())
+                gradient, hessian = fold.gradient_and_hessian(predictions, loss)
+                gradients.append(gradient.ravel())
+                hessians.append(hessian.ravel())
             return np.concatenate(gradients), np.concatenate(hessians)
 
         import lightgbm

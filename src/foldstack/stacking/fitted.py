@@ -44,7 +44,8 @@ class FittedStack:
             rows: The original columns of the same rows.
         """
         unused = np.zeros((len(rows), len(self.scale.centre)), dtype=np.float32)
-        models = [np.asarray(predictions[name], np.float32) if name in self.needs else unused for name in self.names]
+        dtype = np.float32 if self.scale.is_classification else np.float64  # as they are saved
+        models = [np.asarray(predictions[name], dtype) if name in self.needs else unused for name in self.names]
         n_chunks = 1 + unused.size * len(models) // CHUNK_CELLS
         blended = []
         for chunk in np.array_split(np.arange(len(rows)), n_chunks):

@@ -37,7 +37,7 @@ class Scale:
     loss: SmoothLoss
     transform: Transform
     centre: np.ndarray  # (outputs, 1)
-    spread: float
+    spread: np.ndarray | float  # (outputs, 1), or one for all
     floors: np.ndarray  # (models, 1), added to probabilities before their logarithm is taken
     quantiles: np.ndarray  # (models, QUANTILE_LEVELS), of the values
 
@@ -47,13 +47,13 @@ class Scale:
         n_outputs = len(competition.target.outputs)
         rows = spaced_sample(rows, max(SCALE_SAMPLE_CELLS // n_outputs, MIN_SCALE_SAMPLE_ROWS))
         sample = np.array([model[rows].T for model in predictions], dtype=float)  # (models, outputs, rows)
-        centre, spread, floors = np.zeros((n_outputs, 1)), 1.0, np.zeros((len(sample), 1))
+        centre, spread, floors = np.zeros((n_outputs, 1)), np.ones((n_outputs, 1)), np.zeros((len(sample), 1))
         if isinstance(loss, LogisticLoss):
             floors[:, 0] = [_probability_floor(model) for model in sample]
         else:  # medians over the models, since one of them may be wild
             sample = transform.forward(sample)
             centre = np.median(sample.mean(axis=2), axis=0)[:, None]
-            spread = float(np.median((sample - centre).std(axis=(1, 2)))) or 1.0
+            spread = np.array([[_typical_spread(of_output)] for of_output in sample.swapaxes(0, 1)])
         ordered = np.sort(((sample - centre) / spread).reshape(len(sample), -1), axis=1)
         quantiles = ordered[:, (QUANTILE_LEVELS * (ordered.shape[1] - 1)).astype(int)]
         return cls(loss, transform, centre, spread, floors.astype(np.float32), quantiles)
@@ -101,6 +101,14 @@ class Scale:
         if not self.is_multiclass:
             odds /= 1 - values + self.floors
         return np.log(odds, out=odds)
+
+
+def _typical_spread(predictions: np.ndarray) -> float:
+    """Of one output's predictions, (models, rows). Constant models say nothing of the target's unit."""
+    varies = np.ptp(predictions, axis=1) > 0
+    if varies.any():
+        return float(np.median(predictions[varies].std(axis=1)))
+    return float(np.abs(predictions).max()) or 1.0
 
 
 def _probability_floor(probabilities: np.ndarray) -> float:
@@ -180,7 +188,7 @@ class Fold(Batch):
     """A batch whose targets are known.
 
     Attributes:
-        y: On the scale of the values, (outputs, rows).
+        y: On the scale of the values, (outputs, rows). NaN where a row lacks one of several targets.
         weights: One per row, with a mean of about 1.
     """
 
@@ -203,12 +211,25 @@ class Fold(Batch):
         y = scale.target_values(competition.y[rows])
         return cls(scale, scale.model_values(oof, rows), read_features, y, weights)
 
-    def row_losses(self, predictions: np.ndarray) -> np.ndarray:
-        """Weighted."""
-        return self.scale.loss.per_row(predictions, self.y) * self.weights
+    def row_losses(self, predictions: np.ndarray, loss: SmoothLoss | None = None) -> np.ndarray:
+        """Weighted, and by default under the loss that compares blends."""
+        by_output = (loss or self.scale.loss).per_output(predictions, self.y)
+        return self._where_known(by_output).sum(axis=0) * self.weights
 
-    def total_loss(self, predictions: np.ndarray) -> float:
-        return float(self.scale.loss.per_row(predictions, self.y) @ self.weights)
+    def total_loss(self, predictions: np.ndarray, loss: SmoothLoss | None = None) -> float:
+        return float(self.row_losses(predictions, loss).sum(dtype=float))
+
+    def gradient_and_hessian(self, predictions: np.ndarray, loss: SmoothLoss) -> tuple[np.ndarray, np.ndarray]:
+        """Of each output and row, weighted."""
+        gradient, hessian = loss.gradient_and_hessian(predictions, self.y)
+        return self._where_known(gradient) * self.weights, self._where_known(hessian) * self.weights
+
+    def _where_known(self, by_output: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(self.y), 0, by_output) if self._lacks_targets else by_output
+
+    @cached_property
+    def _lacks_targets(self) -> bool:
+        return bool(np.isnan(self.y).any())
 
     @cached_property
     def model_losses(self) -> np.ndarray:
@@ -221,9 +242,11 @@ class Fold(Batch):
         gram = np.zeros((n_models, n_models))
         for values, y in zip(self.values, self.y, strict=True):
             errors, weights = values - y, self.weights
+            errors[:, np.isnan(y)] = 0
             if isinstance(self.scale.loss, AbsoluteLoss):  # one step of iteratively reweighted least squares
                 sizes = np.abs(errors).mean(axis=0)
-                weights = weights / (sizes + sizes.mean() / 20 + 1e-9)
+                slopes = 1 + self.scale.loss.tilt * np.sign(errors.mean(axis=0))
+                weights = weights * slopes / (sizes + sizes.mean() / 20 + 1e-9)
             errors *= np.sqrt(weights)
             gram += errors @ errors.T
         return gram

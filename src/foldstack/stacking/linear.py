@@ -181,8 +181,15 @@ def _approximate_shared(
     no_models = np.zeros(0, dtype=np.intp)
     mean_weights = np.bincount(best, minlength=n_models) / len(best)
     start = LinearBlend(mean_weights, np.zeros(0), np.zeros((n_outputs, 1)), no_models, no_models)
-    loss = folds[0].scale.loss.as_likelihood(np.hstack([start.predict(fold) - fold.y for fold in folds]))
+    errors = np.hstack([start.predict(fold) - fold.y for fold in folds])
+    loss = folds[0].scale.loss.as_likelihood([_known(of_output) for of_output in errors])
     return _newton(start, loss, model, folds, max_steps)
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    """Those that are not NaN, to take a scale from. For an output that no row has, any scale will do."""
+    known = values[~np.isnan(values)]
+    return known if len(known) else np.ones(1, dtype=values.dtype)
 
 
 def _penalty(blend: LinearBlend, model: LinearMetaModel, folds: Sequence[Fold]) -> tuple[np.ndarray, np.ndarray]:
@@ -211,7 +218,7 @@ def _newton(
 
     def evaluate(blend: LinearBlend) -> tuple[float, dict[Fold, np.ndarray]]:
         predictions = {fold: blend.predict(fold) for fold in folds}
-        total = sum((loss.per_row(predictions[fold], fold.y) * fold.weights).sum(dtype=float) for fold in folds)
+        total = sum(fold.total_loss(predictions[fold], loss) for fold in folds)
         return total + blend.vector @ (penalty_matrix @ blend.vector / 2 - penalty_vector), predictions
 
     objective, predictions = evaluate(blend)
@@ -237,8 +244,7 @@ def _quadratic(
     blend: LinearBlend, loss: SmoothLoss, fold: Fold, predictions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """One fold's matrix and vector."""
-    row_gradients, row_hessians = loss.gradient_and_hessian(predictions, fold.y)
-    row_gradients *= fold.weights
+    row_gradients, row_hessians = fold.gradient_and_hessian(predictions, loss)
     by_output = (fold.logits @ row_gradients[:, :, None])[:, :, 0].astype(float)  # (outputs, models)
     of_calibration = [np.einsum("kr,kr", fold.values[:, model], row_gradients) for model in blend.calibrated_models]
     of_outputs = np.column_stack([by_output[:, blend.leading_models], row_gradients.sum(axis=1, dtype=float)])
@@ -254,7 +260,7 @@ def _sampled_hessian(blend: LinearBlend, fold: Fold, predictions: np.ndarray, ro
     """
     n_outputs, n_models, _ = fold.values.shape
     n_shared = n_models + len(blend.calibrated_models)
-    importance = row_hessians.sum(axis=0) * fold.weights * fold.leverage
+    importance = row_hessians.sum(axis=0) * fold.leverage
     rows, repeats = _importance_sample(importance, MIN_HESSIAN_ROWS + HESSIAN_ROWS_PER_WEIGHT * n_shared)
 
     design = np.ones((n_outputs, n_shared + 1, len(rows)))  # the logits, the calibration terms and the intercept
@@ -263,8 +269,8 @@ def _sampled_hessian(blend: LinearBlend, fold: Fold, predictions: np.ndarray, ro
         design[:, position] = fold.values[:, model].take(rows, axis=1)
     # The softmax's Hessian is diag(p) - p p'. Its second term is subtracted at the end.
     probabilities = predictions.take(rows, axis=1).astype(float)
-    diagonal = probabilities if fold.scale.is_multiclass else row_hessians.take(rows, axis=1)
-    design *= np.sqrt(diagonal * fold.weights[rows] * repeats)[:, None]
+    diagonal = probabilities * fold.weights[rows] if fold.scale.is_multiclass else row_hessians.take(rows, axis=1)
+    design *= np.sqrt(diagonal * repeats)[:, None]
     grams = design @ design.swapaxes(1, 2)
 
     per_output = np.append(blend.leading_models, n_shared)  # the columns for which each output has its own weight
@@ -335,7 +341,9 @@ def quick_blend(competition: Competition, folds: Folds, oofs: list[np.ndarray]) 
     scale = Scale.fit(competition, oofs, rows)
     fold = Fold.of_rows(competition, scale, oofs, rows, read_features=lambda: np.empty((len(rows), 0)))
     blend = _approximate_shared(LinearMetaModel(), [fold]).minimum(LinearMetaModel(), [fold])
-    # The scale depends on the models, so it is undone.
-    row_losses = scale.loss.per_row(blend.predict(fold) * scale.spread, fold.y * scale.spread)
+    predictions = blend.predict(fold)
+    if not scale.is_classification:  # that scale depends on the models, so the target's own takes its place
+        unit = np.array([[_known(of_output).std() or 1] for of_output in fold.y])
+        predictions, fold = predictions / unit, replace(fold, y=fold.y / unit)
     shares = blend.shared_weights + 1e-12
-    return float(row_losses @ fold.weights / len(rows)), shares / shares.sum()
+    return fold.total_loss(predictions) / len(rows), shares / shares.sum()

@@ -29,40 +29,54 @@ class SquaredLoss:
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         return scores
 
-    def per_row(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.square((predictions - y) / self.noise).sum(axis=0) / 2
+    def per_output(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.square((predictions - y) / self.noise) / 2
 
     def gradient_and_hessian(self, predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With respect to the scores, which are the predictions before the inverse link."""
         return (predictions - y) / self.noise**2, np.ones_like(y) / self.noise**2
 
-    def as_likelihood(self, errors: np.ndarray) -> "SmoothLoss":
-        """The loss to fit, scaled to these errors so that one penalty suits any amount of noise."""
-        return replace(self, noise=np.sqrt(np.square(errors).mean(axis=1, keepdims=True)) + MIN_NOISE)
+    def as_likelihood(self, errors: list[np.ndarray]) -> "SmoothLoss":
+        """The loss to fit, scaled to each output's errors so that one penalty suits any amount of noise."""
+        noise = np.array([np.sqrt(np.square(of_output).mean()) for of_output in errors])
+        return replace(self, noise=noise[:, None] + MIN_NOISE)
 
 
 @stored_as("absolute_loss")
+@dataclass(frozen=True)
 class AbsoluteLoss(SquaredLoss):
-    def per_row(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.abs(predictions - y).sum(axis=0)
+    """Twice the pinball loss, which at the median is the absolute error."""
 
-    def as_likelihood(self, errors: np.ndarray) -> "SmoothLoss":
-        sizes = np.abs(errors)
-        typical = np.maximum(np.median(sizes, axis=1), sizes.mean(axis=1) / 10)  # most errors may be exactly 0
-        return PseudoHuberLoss(typical[:, None] + MIN_NOISE)
+    quantile: float = 0.5
+
+    @property
+    def tilt(self) -> float:
+        return 1 - 2 * self.quantile
+
+    def per_output(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        errors = predictions - y
+        return np.abs(errors) + self.tilt * errors
+
+    def as_likelihood(self, errors: list[np.ndarray]) -> "SmoothLoss":
+        # The mean steps in where most errors are exactly 0.
+        noise = np.array([max(np.median(sizes), sizes.mean() / 10) for sizes in map(np.abs, errors)])
+        return PseudoHuberLoss(noise[:, None] + MIN_NOISE, self.quantile)
 
 
-class PseudoHuberLoss(SquaredLoss):
-    """The absolute loss with its corner rounded, so that Newton's method applies."""
+class PseudoHuberLoss(AbsoluteLoss):
+    """With its corner rounded, so that Newton's method applies."""
 
-    def per_row(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.square((predictions - y) / self.noise) + SMOOTHING**2).sum(axis=0)
+    def per_output(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        errors = (predictions - y) / self.noise
+        return np.sqrt(np.square(errors) + SMOOTHING**2) + self.tilt * errors
 
     def gradient_and_hessian(self, predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         errors = (predictions - y) / self.noise
         reciprocal = 1 / np.sqrt(np.square(errors) + SMOOTHING**2)
-        hessian = reciprocal * (np.square(SMOOTHING * reciprocal) + MIN_CURVATURE)
-        return errors * reciprocal / self.noise, hessian / self.noise**2
+        # Far from the median, few rows lie on the side that holds the minimum in place.
+        min_curvature = MIN_CURVATURE * (1 - self.tilt**2)
+        hessian = reciprocal * (np.square(SMOOTHING * reciprocal) + min_curvature)
+        return (errors * reciprocal + self.tilt) / self.noise, hessian / self.noise**2
 
 
 @stored_as("logistic_loss")
@@ -71,13 +85,13 @@ class LogisticLoss:
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(np.minimum(-scores, MAX_LOGIT)))
 
-    def per_row(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return -np.log(np.abs(1 - y - predictions) + MIN_PROBABILITY).sum(axis=0)
+    def per_output(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -np.log(np.abs(1 - y - predictions) + MIN_PROBABILITY)
 
     def gradient_and_hessian(self, predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return predictions - y, predictions * (1 - predictions)
 
-    def as_likelihood(self, errors: np.ndarray) -> "SmoothLoss":
+    def as_likelihood(self, errors: list[np.ndarray]) -> "SmoothLoss":
         return self
 
 
@@ -89,8 +103,8 @@ class SoftmaxLoss(LogisticLoss):
         odds = np.exp(np.maximum(scores - scores.max(axis=0), -MAX_LOG_ODDS))
         return odds / odds.sum(axis=0)
 
-    def per_row(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return -np.log((predictions * y).sum(axis=0) + MIN_PROBABILITY)
+    def per_output(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -np.log((predictions * y).sum(axis=0, keepdims=True) + MIN_PROBABILITY)
 
 
 SmoothLoss = SquaredLoss | LogisticLoss
@@ -101,4 +115,6 @@ def smooth_loss(target: Target, metric: Metric) -> SmoothLoss:
         return SoftmaxLoss()
     if target.is_classification:
         return LogisticLoss()
-    return AbsoluteLoss() if metric.loss is Loss.ABSOLUTE else SquaredLoss()
+    if metric.loss in (Loss.ABSOLUTE, Loss.QUANTILE):
+        return AbsoluteLoss(quantile=metric.quantile)
+    return SquaredLoss()

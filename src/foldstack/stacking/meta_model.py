@@ -88,7 +88,6 @@ class EstimatorMetaModel(MetaModel):
         if is_joint:
             estimators = [self._fit_clone(_side_by_side(values), y.argmax(axis=0), weights)]
         else:
-            y = y.astype(int) if classifies else y
             estimators = [self._fit_clone(x.T, column, weights) for x, column in zip(values, y, strict=True)]
         blend = EstimatorBlend(estimators, is_joint, weights=np.ones(values.shape[1]))
         if train.is_trial:
@@ -96,11 +95,18 @@ class EstimatorMetaModel(MetaModel):
         return EstimatorBlend(estimators, is_joint, _sensitivities(blend, train.folds[-1]))
 
     def _fit_clone(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+        """None for an output that none of these rows has."""
         from sklearn.base import clone, is_classifier
         from sklearn.dummy import DummyClassifier
         from sklearn.utils.validation import has_fit_parameter
 
+        is_known = ~np.isnan(y)
+        if not is_known.any():
+            return None
+        x, y, weights = x[is_known], y[is_known], weights[is_known]
         estimator = clone(self.estimator)
+        if is_classifier(estimator):
+            y = y.astype(int)
         if is_classifier(estimator) and np.ptp(y) == 0:  # most classifiers refuse a single class
             return DummyClassifier().fit(x, y)
         parameters = estimator.get_params()
@@ -153,6 +159,8 @@ def _side_by_side(values: np.ndarray) -> np.ndarray:
 
 
 def _predict_output(estimator: Any, x: np.ndarray) -> np.ndarray:
+    if estimator is None:
+        return x.mean(axis=1)
     if hasattr(estimator, "classes_"):
         return _class_probabilities(estimator, x, n_classes=2)[:, 1]
     return np.ravel(estimator.predict(x))

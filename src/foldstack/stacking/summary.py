@@ -1,6 +1,6 @@
 """What the console says about a stack."""
 
-from foldstack.core.console import format_score, share, table
+from foldstack.core.console import format_difference, format_score, share, table
 from foldstack.metrics.decision_rules import NoRule
 from foldstack.store.submissions import SubmissionRecord
 
@@ -38,8 +38,8 @@ def describe_stack(record: SubmissionRecord) -> str:
 def _comparison(record: SubmissionRecord) -> str:
     if len(record.models) == 1 or not (record.gain or record.gain_error):
         return ""
-    size = format_score(abs(record.gain))
+    size = format_difference(abs(record.gain), record.cv_score)
     if record.gain_error is not None:
-        size += f" ± {format_score(record.gain_error)}"
+        size += f" ± {format_difference(record.gain_error, record.cv_score)}"
     difference = f"a gain of {size} on" if record.gain >= 0 else f"{size} worse than"
     return f", {difference} the best single model, {record.best_single}"

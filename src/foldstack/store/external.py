@@ -13,12 +13,17 @@ from foldstack.io.text import find_name
 from foldstack.metrics.losses import LOG1P
 from foldstack.metrics.target import Target, Task
 
-ROUNDING = 1e-3  # how far outside 0 to 1 a probability may be
+ROUNDING = 1e-3  # how far a file's number may be off: absolutely for a probability, else of the target's spread
 LOGITS_REACH = -0.5  # a regression on 0 and 1 strays less far, and ranks or percentages are never negative
 MAX_LOGIT = 60  # exp() of it is finite in float32
 ROWS_TO_RECOGNISE_LABELS = 500
 SPELLINGS_PER_CLASS = 4  # with more distinct values than this, a column holds scores
 LOG_ERROR_RATIO = 4  # predictions this many times closer to log(y) than to y are logarithms
+
+
+def prediction_dtype(target: Target) -> type[np.floating]:
+    """float32 is enough for probabilities, but would round a target such as a timestamp to minutes."""
+    return np.float32 if target.is_classification else np.float64
 
 
 def read_outputs(
@@ -38,7 +43,7 @@ def read_outputs(
     is_multiclass = target.task is Task.MULTICLASS
     if is_multiclass and len(columns) == 1:
         return _one_hot_labels(target, table, columns[0])
-    values = np.empty((len(table), len(target.outputs)), dtype=np.float32)
+    values = np.empty((len(table), len(target.outputs)), dtype=prediction_dtype(target))
     with np.errstate(over="ignore"):
         for position, name in enumerate(_output_columns(target, table, columns)):
             values[:, position] = _numbers(table, name) if is_multiclass else _labels_or_numbers(target, table, name)
@@ -144,4 +149,7 @@ def _is_true_target(competition: Competition, table: RawTable, column: str, trai
         return False
     y = competition.y[is_present, target.names.index(name)]
     values = _labels_or_numbers(target, table, column)[train_rows[is_present]]
-    return np.allclose(values, y, rtol=1e-6, atol=0)
+    is_known = ~np.isnan(y)
+    values, y = values[is_known], y[is_known]
+    is_rounded_to_float32 = values == y.astype(np.float32)
+    return bool((is_rounded_to_float32 | (np.abs(values - y) <= ROUNDING * y.std())).all())

@@ -15,7 +15,7 @@ from foldstack.core.files import replacing
 from foldstack.folds.custom import fold_column
 from foldstack.folds.folds import Folds
 from foldstack.io.raw_table import RawTable
-from foldstack.store.external import in_saved_form, read_outputs
+from foldstack.store.external import in_saved_form, prediction_dtype, read_outputs
 from foldstack.store.records import RunRecord
 from foldstack.store.results import Result, current_results
 
@@ -25,7 +25,7 @@ class Predictions:
     """What the stack reads, in the row order of train and test."""
 
     names: list[str]
-    oof: np.ndarray  # float32 (models, rows, outputs); NaN where a row is never scored
+    oof: np.ndarray  # (models, rows, outputs); NaN where a row is never scored
     test: np.ndarray
     records: dict[str, RunRecord | None]  # by name; None for external predictions
     left_out: dict[str, str]  # the reason, by name
@@ -35,9 +35,9 @@ def read_predictions(competition: Competition, folds: Folds, results: list[Resul
     """Every saved prediction that can be stacked. One that cannot is left out, and stays on disk."""
     results = current_results(competition, folds) if results is None else results
     reader, outputs = PredictionReader(competition, folds), len(competition.target.outputs)
-    oof = np.empty((len(results), len(competition.train_ids), outputs), dtype=np.float32)
-    test = np.empty((len(results), len(competition.test_ids), outputs), dtype=np.float32)
     records: dict[str, RunRecord | None] = {}
+    oof = np.empty((len(results), len(competition.train_ids), outputs), dtype=prediction_dtype(competition.target))
+    test = np.empty((len(results), len(competition.test_ids), outputs), dtype=prediction_dtype(competition.target))
     left_out = {}
     for result in results:
         if result.name in competition.settings.exclude:
@@ -64,7 +64,7 @@ def write_predictions(directory: Path, competition: Competition, oof: np.ndarray
 
 
 def write_rows(path: Path, competition: Competition, ids: pd.Index, predictions: np.ndarray) -> None:
-    columns = np.ascontiguousarray(predictions.reshape(len(ids), -1).T, dtype=np.float32)
+    columns = np.ascontiguousarray(predictions.reshape(len(ids), -1).T, dtype=prediction_dtype(competition.target))
     table = pa.table([pa.array(ids.array), *columns], names=[competition.id_column, *competition.target.outputs])
     with replacing(path) as temporary:
         pq.write_table(table, temporary, use_dictionary=False, write_statistics=False)
