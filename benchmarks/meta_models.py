@@ -22,7 +22,8 @@ from threadpoolctl import threadpool_limits
 from foldstack import load_competition, load_predictions, save_predictions
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.stacking import Family
-from foldstack.stacking.nested import Scorer, Stacker
+from foldstack.stacking.nested import Stacker
+from foldstack.stacking.scores import Scores
 from foldstack.stacking.search import TrialBudget
 from foldstack.stacking.space import Space
 
@@ -68,7 +69,7 @@ def compare(folder: Path) -> None:
         with threadpool_limits(1):
             nested = Stacker(competition, folds, oof, TrialBudget(space, TRIALS)).nested_predictions()
         seconds = time.process_time() - started
-        score, _ = Scorer(competition, folds).nested_scores(nested)
+        score = Scores(competition, folds, nested).overall
         print(f"  {name:<12} {score:.5f} in {seconds:.1f} s of CPU")
 
 

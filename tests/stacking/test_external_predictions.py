@@ -4,7 +4,7 @@ import pytest
 from helpers import rows, split
 from simulated import CLASSES, Simulation
 
-from foldstack import InputError, load_predictions, save_predictions
+from foldstack import InputError, load_competition, load_predictions, save_predictions
 
 
 def drop_in(simulation, columns, change_oof=lambda table: table, suffix="csv"):
@@ -140,3 +140,46 @@ def test_saving_refuses_what_the_stack_would_leave_out(binary, name, oof, compla
         save_predictions(name, oof, np.ones(50), binary.folder)
     saved = load_predictions(binary.folder)
     assert not saved.names and not saved.left_out
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: p.astype(np.float16), lambda p: np.log(p) + 3])
+def test_arrays_are_read_in_the_order_of_train_and_test(multiclass, form):
+    probabilities, directory = multiclass.model(), multiclass.folder / "oof/theirs"
+    directory.mkdir()
+    for name, part in zip(("oof", "test"), np.split(form(probabilities), [200]), strict=True):
+        np.save(directory / name, part)
+    assert np.allclose(whole(load_predictions(multiclass.folder)), probabilities, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "array, reason",
+    [
+        (np.ones(7), "7 rows"),
+        (np.ones((200, 2, 2)), "shape"),
+        (np.ones((200, 3)), "needs 'y'"),
+        (np.full(200, None), "not an array of numbers"),
+    ],
+)
+def test_unusable_arrays_are_left_out_with_the_reason(binary, array, reason):
+    (binary.folder / "oof/theirs").mkdir()
+    np.save(binary.folder / "oof/theirs/oof.npy", array)
+    np.save(binary.folder / "oof/theirs/test.npy", np.ones(50))
+    assert reason in load_predictions(binary.folder).left_out["theirs"]
+
+
+def test_other_folds_need_trust_and_unknown_folds_are_named(binary):
+    probabilities = binary.model()[:, 0]
+    saved = drop_in(binary, {"y": probabilities}, lambda table: table.assign(fold=table.id % 5))
+    assert 'trust = ["theirs"]' in saved.left_out["theirs"]
+    save_predictions("bare", probabilities[:200], probabilities[200:], binary.folder)
+    with_folds = binary.train[["id"]].assign(y=probabilities[:200], fold=binary.folds.labels)
+    save_predictions("declared", with_folds, probabilities[200:], binary.folder)
+    load_competition(binary.folder, trust=["theirs"])
+    saved = load_predictions(binary.folder)
+    assert saved.names == ["bare", "declared", "theirs"] and saved.unknown_folds == ["bare"]
+
+
+def test_a_prediction_with_a_large_offset_is_not_taken_for_the_true_target(contest):
+    simulation = Simulation(contest, "regression", "r2", rows=200, hidden=50, unit=1, offset=1.7e9)
+    values = simulation.model() + 1.7e9
+    assert np.array_equal(whole(drop_in(simulation, {"y": values[:, 0], "std": 1.0}, suffix="parquet")), values)

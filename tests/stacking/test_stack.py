@@ -14,7 +14,8 @@ from foldstack.commands.stack import last_stage
 from foldstack.stacking import quick_blend
 from foldstack.stacking.families import BUILT_IN
 from foldstack.stacking.fitted import load_stack
-from foldstack.stacking.nested import Scorer, Stacker
+from foldstack.stacking.nested import Stacker
+from foldstack.stacking.scores import Scores
 from foldstack.stacking.search import TrialBudget
 from foldstack.stacking.space import Space
 
@@ -96,12 +97,12 @@ def test_a_folds_own_targets_reach_neither_its_blend_nor_its_decision_rule(conte
     def outcome(y):
         competition = replace(simulation.competition, y=y)
         space = EVERY_FAMILY.filtered(lambda model: not model.is_slow)
-        return Stacker(competition, folds, oof, TrialBudget(space, 8)).nested_predictions(), Scorer(competition, folds)
+        return Stacker(competition, folds, oof, TrialBudget(space, 8)).nested_predictions(), competition
 
     y = simulation.competition.y
-    (before, scorer), (after, other_scorer) = outcome(y), outcome(np.where(unseen[:, None], 1 - y, y))
+    (before, original), (after, changed) = outcome(y), outcome(np.where(unseen[:, None], 1 - y, y))
     assert np.array_equal(before[fold], after[fold])
-    assert np.array_equal(scorer.nested_labels(before)[fold], other_scorer.nested_labels(before)[fold])
+    assert np.array_equal(Scores(original, folds, before).labels[fold], Scores(changed, folds, before).labels[fold])
     assert not np.allclose(before[folds.labels == 4], after[folds.labels == 4])  # the change itself was felt
     assert np.array_equal(np.isnan(before[:, 0]), ~folds.scored)
 

@@ -5,16 +5,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from foldstack.competition.competition import Competition
 from foldstack.competition.loading import load_competition
 from foldstack.core.errors import InputError
 from foldstack.core.file_log import not_recording
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
-from foldstack.store.predictions import Predictions, read_one, read_predictions, write_predictions
+from foldstack.store.external import with_ids
+from foldstack.store.predictions import PredictionReader, Predictions, read_predictions, write_predictions
 from foldstack.store.results import Result, install, record_loaded
 
 
@@ -34,12 +31,12 @@ def load_predictions(folder: str | Path | Folder | None = None) -> Predictions:
 
 @not_recording()
 def save_predictions(name: str, oof: Any, test: Any, folder: str | Path | Folder | None = None) -> Path:
-    """Save external predictions for the stack, and return their folder.
+    """Add a model that was trained elsewhere to the stack, and return its folder.
 
     Args:
-        name: That of their folder in oof/.
-        oof: Out-of-fold predictions: a table with the id column, or else anything in the order of train.
-        test: Test predictions, likewise.
+        name: That of its folder in oof/. Earlier predictions of that name go to the history.
+        oof: Its out-of-fold predictions. A table with the id column is joined on it; anything else is in train's order.
+        test: Its test predictions, likewise.
         folder: The competition's folder. By default the one above the script, or the working directory.
     """
     competition = load_competition(folder)
@@ -52,28 +49,13 @@ def save_predictions(name: str, oof: Any, test: Any, folder: str | Path | Folder
     with tempfile.TemporaryDirectory(dir=home.oof, prefix=".saving-") as scratch:
         draft = Path(scratch, name)
         draft.mkdir()
-        _table(competition, "oof", oof, competition.train_ids).to_parquet(draft / "oof.parquet", index=False)
-        _table(competition, "test", test, competition.test_ids).to_parquet(draft / "test.parquet", index=False)
+        for part, given, ids in (("oof", oof, competition.train_ids), ("test", test, competition.test_ids)):
+            with_ids(competition, part, given, ids).to_parquet(draft / f"{part}.parquet", index=False)
+        reader = PredictionReader(competition, folds)
         try:
-            write_predictions(draft, competition, *read_one(competition, folds, Result(name, draft, None, None)))
+            oof, test = reader.read(Result(name, draft, None, None))
         except InputError as fault:
             raise InputError(f"The predictions for {name!r} were not saved: {fault}") from None
+        write_predictions(draft, competition, oof, test, folds if reader.on_our_folds else None)
         install(home, name, draft)
     return directory
-
-
-def _table(competition: Competition, part: str, given: Any, ids: pd.Index) -> pd.DataFrame:
-    id_column, target = competition.id_column, competition.target
-    named = isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex)
-    table = pd.DataFrame(given).rename(columns=str)
-    table = table.reset_index(drop=table.index.name != id_column)
-    if id_column not in table:
-        if len(table) != len(ids):
-            raise InputError(
-                f"{part} has {len(table):,} rows, not {len(ids):,}. Add an {id_column!r} column to join on."
-            )
-        for names in (target.outputs, target.classes):
-            if not named and table.shape[1] == len(names):
-                table, named = table.set_axis(list(names), axis=1), True
-        table.insert(0, id_column, np.asarray(ids))
-    return table

@@ -33,6 +33,7 @@ def stack(
     postprocess: Postprocess | None = None,
     folder: str | Path | Folder | None = None,
     meta: Any = None,
+    unscored: dict[str, float] | None = None,
 ) -> dict[str, Any]:
     """Fit a meta-model on every saved prediction, and write the submission.
 
@@ -42,6 +43,7 @@ def stack(
         postprocess: A function that changes the submission's table before it is written.
         folder: The competition's folder. By default the one above the script, or the working directory.
         meta: A meta-model or any scikit-learn estimator, to use in place of the search.
+        unscored: Submissions in oof/NAME/test.csv to blend in, with their shares, as in {"public": 0.3}.
 
     Returns:
         The content of submissions/submission.json, with the nested CV score as `cv_score`.
@@ -51,7 +53,7 @@ def stack(
     is_last_stage = script is not None and script.path.resolve() == _script_path(home).resolve()
     if space is None and not is_last_stage:
         space = script_arguments(home)["space"]
-    options = StackOptions(space, trials, postprocess, meta)
+    options = StackOptions(space, trials, postprocess, meta, unscored)
     with Reporter(home) as reporter:
         reporter.start_tracking()
         with _lock(home):

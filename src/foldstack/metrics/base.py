@@ -84,6 +84,16 @@ class Metric:
         return [self.loss, self.transform.name]
 
     @property
+    def sign(self) -> int:
+        """Multiplies a score so that greater is better."""
+        return 1 if self.greater_is_better else -1
+
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether many decision rules are scored in one call, which makes fitting one quick."""
+        return True
+
+    @property
     def is_smooth(self) -> bool:
         """Whether slightly better predictions reliably get a slightly better score."""
         return self.submits is Submits.SCORES and not self.is_noisy
@@ -146,8 +156,7 @@ class Metric:
         if self.submits is not Submits.LABELS or len(y) == 0:
             return self.default_decision(target)
         formula = self._confusion_formula(target)
-        sign = 1 if self.greater_is_better else -1
-        is_pooled = self.average is Average.MICRO
+        sign, is_pooled = self.sign, self.average is Average.MICRO
         return fit_label_rule(lambda matrices: sign * formula(matrices), target, y, predictions, weights, is_pooled)
 
     def _confusion_formula(self, target: Target) -> Objective:

@@ -64,6 +64,10 @@ class CustomMetric(Metric):
     def key(self) -> str:
         return f"{self.name}:{self.code_digest}"
 
+    @property
+    def is_vectorised(self) -> bool:
+        return False
+
     def check(self, target: Target, y: np.ndarray, weights: Weights = None) -> None:
         """Call the function on right answers and on shuffled ones: until then, a borrowed direction is a guess."""
         if weights is not None and not self.takes_weights:

@@ -29,14 +29,6 @@ class MeanBlend:
         return self.weights.astype(np.float32) @ batch.values
 
 
-@stored_as("median_blend")
-class MedianBlend(MeanBlend):
-    """For a fold with nothing to learn from: it needs no target, and one bad model cannot spoil it."""
-
-    def predict(self, batch: Batch) -> np.ndarray:
-        return normalised(batch, np.median(batch.values, axis=1))
-
-
 @stored_as("rank_mean_blend")
 class RankMeanBlend(MeanBlend):
     """The mean rank is mapped back through the models' quantiles, so that it can be scored like a prediction."""

@@ -1,4 +1,4 @@
-"""Fitting the stack, and scoring it on rows that took no part in its search, its fit or its decision rule."""
+"""Fitting the stack, and predicting each fold by a stack in whose search and fit it took no part."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,10 +9,8 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.core.errors import InputError
 from foldstack.folds.folds import Folds
-from foldstack.metrics.base import Submits
-from foldstack.metrics.decision_rules import DecisionRule
-from foldstack.stacking.families import MedianBlend, PlainMean
-from foldstack.stacking.inputs import Fold, Passthrough, Scale, spaced_sample
+from foldstack.stacking.families import MeanBlend, PlainMean
+from foldstack.stacking.inputs import Fold, Passthrough, Scale, best_models, spaced_sample
 from foldstack.stacking.meta_model import Blend, MetaModel
 from foldstack.stacking.search import Search, TrialBudget, search_rows
 
@@ -28,111 +26,109 @@ class Selection:
     trials: list[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class SampledFold:
+    whole: Fold
+    sample: Fold  # for the trials
+
+
+@dataclass(frozen=True)
+class NestedSplit:
+    rows: np.ndarray  # those that are predicted
+    training: dict[int, np.ndarray]  # those that may be learnt from, by fold
+    fold: int | None = None  # its number, if it and the training folds are whole
+
+    @property
+    def training_rows(self) -> np.ndarray:
+        return np.sort(np.concatenate([self.rows[:0], *self.training.values()]))
+
+
 class Stacker:
     """Searches and fits the meta-model on out-of-fold predictions, (models, rows, outputs)."""
 
     def __init__(self, competition: Competition, folds: Folds, oof: np.ndarray, budget: TrialBudget) -> None:
-        self._competition, self._folds, self._oof, self._budget = competition, _merged(folds), oof, budget
+        self._competition, self._folds, self._oof, self._budget = competition, merged_folds(folds), oof, budget
         self.scale = Scale.fit(competition, oof, np.flatnonzero(folds.scored))
         self.passthrough = Passthrough.fit(competition.train)
-        self._rows = _rows_by_fold(self._folds)
-        self._whole_folds = [self._fold(rows) for rows in self._rows]
-        max_rows = search_rows(n_outputs=oof.shape[2], n_models=len(oof)) // len(self._rows)
-        self._samples = [
-            whole if len(rows) <= max_rows else self._fold(spaced_sample(rows, max_rows))
-            for whole, rows in zip(self._whole_folds, self._rows, strict=True)
-        ]
-        self._unsampled_share = max(0, 1 - max_rows * len(self._rows) / int(folds.scored.sum()))
+        self._max_rows = search_rows(n_outputs=oof.shape[2], n_models=len(oof)) // self._folds.count
+        self._unsampled_share = max(0, 1 - self._max_rows * self._folds.count / int(folds.scored.sum()))
+        self._whole_folds = [self._sampled_fold(rows) for rows in rows_by_fold(self._folds)]
+
+    @property
+    def ranking(self) -> np.ndarray:
+        """The models by their smooth loss, the best first."""
+        return best_models([fold.whole for fold in self._whole_folds], share=1)
 
     def fit(self) -> Selection:
         """On all the folds."""
-        return self.select(list(range(self._folds.count)))
+        return self._select(dict(enumerate(self._whole_folds)))
 
     def nested_predictions(self) -> np.ndarray:
-        """Each fold's by a search and a fit on the other folds. NaN for the rows that are never scored."""
+        """Each fold's by a search and a fit without it. NaN for the rows that are never scored."""
         predictions = np.full(self._oof.shape[1:], np.nan)
-        for number, (rows, fold) in enumerate(zip(self._rows, self._whole_folds, strict=True)):
-            selection = self.select(self._folds.other_folds(number))
+        for split in nested_splits(self._folds):
+            if split.fold is None:
+                fold = self._fold(split.rows)
+                selection = self._select({number: self._sampled_fold(rows) for number, rows in split.training.items()})
+            else:
+                fold = self._whole_folds[split.fold].whole
+                selection = self._select({number: self._whole_folds[number] for number in split.training})
             values = np.asarray(selection.blend.predict(fold))
             if values.shape != fold.y.shape or not np.isfinite(values).all():
                 raise InputError(
                     f"The meta-model {selection.meta_model.name} predicted an array of shape {values.shape}. "
                     f"Make it return finite numbers of shape (outputs, rows), here {fold.y.shape}."
                 )
-            predictions[rows] = self.scale.to_predictions(values)
+            predictions[split.rows] = self.scale.to_predictions(values)
         return predictions
 
-    def select(self, fold_numbers: list[int]) -> Selection:
-        if not fold_numbers:
-            return Selection(PlainMean(), MedianBlend(np.ones(len(self._oof))), [])
-        samples = {number: self._samples[number] for number in fold_numbers}
-        search = Search(samples, self._folds.other_folds, self._budget.space, self._unsampled_share)
+    def _select(self, folds: dict[int, SampledFold]) -> Selection:
+        if not folds:
+            return Selection(PlainMean(), MeanBlend(np.full(len(self._oof), 1 / len(self._oof))), [])
+        samples = {number: fold.sample for number, fold in folds.items()}
+        search = Search(samples, self._folds, self._budget.space, self._unsampled_share)
         meta_model = search.choose(self._budget.trials(), self._competition.settings.seed)
-        blend = search.fit(meta_model, [self._whole_folds[number] for number in fold_numbers])
+        blend = search.fit(meta_model, [fold.whole for fold in folds.values()])
         return Selection(meta_model, blend, search.trials)
+
+    def _sampled_fold(self, rows: np.ndarray) -> SampledFold:
+        whole = self._fold(rows)
+        if len(rows) <= self._max_rows:
+            return SampledFold(whole, whole)
+        return SampledFold(whole, self._fold(spaced_sample(rows, self._max_rows)))
 
     def _fold(self, rows: np.ndarray) -> Fold:
         read_features = partial(self.passthrough.encode, self._competition.train, rows)
         return Fold.of_rows(self._competition, self.scale, self._oof, rows, read_features)
 
 
-@dataclass(frozen=True)
-class _KnownLabels:
-    """Stands in for a decision rule where each fold has had its own."""
+def nested_splits(folds: Folds) -> list[NestedSplit]:
+    """Each fold, with the folds that may be learnt from when it is predicted.
 
-    labels: np.ndarray
-
-    def apply(self, predictions: np.ndarray) -> np.ndarray:
-        return self.labels
-
-    def describe(self) -> str:
-        return "each fold's own rule"
-
-
-@dataclass(frozen=True)
-class Scorer:
-    """Scores out-of-fold predictions, (rows, outputs), in the competition's own metric."""
-
-    competition: Competition
-    folds: Folds
-
-    def fit_decision(self, predictions: np.ndarray, rows: np.ndarray) -> DecisionRule:
-        metric, target = self.competition.metric, self.competition.target
-        return metric.fit_decision(target, self.competition.y[rows], predictions[rows], self._weights(rows))
-
-    def nested_labels(self, predictions: np.ndarray) -> np.ndarray | None:
-        """Each fold's by the rule fitted to the other folds. None for a metric that does not score labels."""
-        if self.competition.metric.submits is not Submits.LABELS:
-            return None
-        folds = _merged(self.folds)
-        labels = np.zeros(self.competition.y.shape, dtype=int)
-        for number, rows in enumerate(_rows_by_fold(folds)):
-            other_rows = np.flatnonzero(np.isin(folds.labels, folds.other_folds(number)))
-            labels[rows] = self.fit_decision(predictions, other_rows).apply(predictions[rows])
-        return labels
-
-    def nested_scores(self, predictions: np.ndarray) -> tuple[float, list[float]]:
-        """Overall and by fold, with the nested decision rule."""
-        labels = self.nested_labels(predictions)
-        by_fold = [self.score(predictions, rows, labels) for rows in _rows_by_fold(self.folds)]
-        return self.score(predictions, np.flatnonzero(self.folds.scored), labels), by_fold
-
-    def score(self, predictions: np.ndarray, rows: np.ndarray, labels: np.ndarray | None = None) -> float:
-        """Without labels, by the default decision rule."""
-        metric, target = self.competition.metric, self.competition.target
-        decision = None if labels is None else _KnownLabels(labels[rows])
-        y = self.competition.y.take(rows, axis=0)
-        return metric.score(target, y, predictions.take(rows, axis=0), self._weights(rows), decision)
-
-    def _weights(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.competition.weights is None else self.competition.weights[rows]
+    The first time fold has none, and a single holdout is all that there is. So each half of it learns from the other.
+    """
+    rows = rows_by_fold(folds)
+    splits = []
+    for number in range(folds.count):
+        if others := folds.other_folds(number):
+            splits.append(NestedSplit(rows[number], {other: rows[other] for other in others}, number))
+            continue
+        in_order = rows[number]
+        if folds.times is not None:
+            in_order = in_order[np.argsort(folds.times[in_order], kind="stable")]
+        first, second = np.array_split(in_order, 2)
+        if len(second):
+            splits += [NestedSplit(first, {number: second}), NestedSplit(second, {number: first})]
+        else:
+            splits.append(NestedSplit(first, {}))
+    return splits
 
 
-def _rows_by_fold(folds: Folds) -> list[np.ndarray]:
+def rows_by_fold(folds: Folds) -> list[np.ndarray]:
     return [np.flatnonzero(folds.labels == number) for number in range(folds.count)]
 
 
-def _merged(folds: Folds) -> Folds:
+def merged_folds(folds: Folds) -> Folds:
     if folds.count <= MAX_FOLDS:
         return folds
     return replace(folds, labels=np.where(folds.scored, folds.labels * MAX_FOLDS // folds.count, folds.labels))

@@ -1,12 +1,13 @@
 """Choosing the meta-model from a set of folds, and from nothing else."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from foldstack.folds.folds import Folds
 from foldstack.stacking.families import BestSingle, PlainMean
 from foldstack.stacking.inputs import Fold, TrainingSet
 from foldstack.stacking.linear import search_approximation
@@ -89,21 +90,19 @@ class Search:
 
     Args:
         folds: A sample of each fold, by its number.
-        other_folds: Gives the folds that may be learnt from when a fold is predicted.
+        split: Says which folds may be learnt from when one is predicted.
         space: The candidates.
         unsampled_share: The share of the rows that the samples leave out.
     """
 
-    def __init__(
-        self, folds: dict[int, Fold], other_folds: Callable[[int], list[int]], space: Space, unsampled_share: float
-    ) -> None:
+    def __init__(self, folds: dict[int, Fold], split: Folds, space: Space, unsampled_share: float) -> None:
         self.trials: list[dict[str, Any]] = []
         self._folds, self._space, self._unsampled_share = list(folds.values()), space, unsampled_share
         self._cache: dict[str, Any] = {}
         self._losses: dict[str, np.ndarray] = {}
         self._splits = []
         for number, validation in folds.items():
-            training = [folds[other] for other in other_folds(number) if other in folds]
+            training = [folds[other] for other in split.other_folds(number) if other in folds]
             if training:
                 self._splits.append((training, validation))
 

@@ -1,6 +1,5 @@
 """From the saved predictions to the submission and its record."""
 
-import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -18,17 +17,19 @@ from foldstack.core.files import bytes_digest, write_bytes
 from foldstack.core.fingerprint import Fingerprint
 from foldstack.core.provenance import git_commit, now
 from foldstack.folds.folds import Folds
+from foldstack.metrics.base import Submits
+from foldstack.metrics.decision_rules import DecisionRule
+from foldstack.stacking.families import BestSingle, MeanBlend
 from foldstack.stacking.fitted import FittedStack, Postprocess, final_table
-from foldstack.stacking.nested import Scorer, Selection, Stacker
+from foldstack.stacking.nested import Selection, Stacker
+from foldstack.stacking.scores import Scores, mean_and_error, score_models, with_fallback
 from foldstack.stacking.search import SearchLimits, TrialBudget
 from foldstack.stacking.space import Space
 from foldstack.stacking.summary import describe_stack, models_table
+from foldstack.stacking.unscored import blend_unscored, check_shares, read_unscored
 from foldstack.store.predictions import Predictions, read_predictions, write_rows
 from foldstack.store.results import Result
 from foldstack.store.submissions import SubmissionRecord, save_submission
-
-PLAUSIBLE_ERROR = 0.7  # of the reference's
-NEAR_PERFECT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,28 @@ class StackOptions:
     trials: int = 10
     postprocess: Postprocess | None = None
     meta: Any = None
+    unscored: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.trials, int) or self.trials < 0:
             raise InputError(f"The stack's trials must be a whole number from 0, not {self.trials!r}.")
         if not (self.postprocess is None or callable(self.postprocess)):
             raise InputError("The stack's postprocess must be a function from the submission table to a table.")
+        if self.unscored is not None:
+            check_shares(self.unscored)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The meta-model and the decision rule to submit with, and how they compare with the models."""
+
+    selection: Selection
+    decision: DecisionRule
+    nested: Scores
+    model_scores: dict[str, float]
+    best_single: str
+    gain: float
+    gain_error: float | None
 
 
 def fit_and_submit(
@@ -68,32 +85,44 @@ def fit_and_submit(
     started, folder = time.monotonic(), competition.folder
     space = Space.parse({} if options.space is None else options.space, options.meta)
     budget = TrialBudget(space.filtered(lambda model: model.suits(competition)), options.trials, limits)
-    saved = _read_stackable(competition, folds, results)
-    scorer = Scorer(competition, folds)
+    shares = {
+        name: share for name, share in (options.unscored or {}).items() if name not in competition.settings.exclude
+    }
+    submissions = {name: read_unscored(competition, folds, results, name) for name in shares}
+    saved = _read_stackable(competition, folds, [result for result in results if result.name not in shares])
 
     with threadpool_limits(1, "blas"):  # the matrices are small, and the bytes must not depend on the cores
         stacker = Stacker(competition, folds, saved.oof, budget)
-        selection = stacker.fit()
-        nested = stacker.nested_predictions()
+        outcome = _fit_and_score(competition, folds, saved, stacker, may_fall_back=not space.is_fixed)
+        selection, nested = outcome.selection, outcome.nested
         stack = FittedStack(
             names=saved.names,
-            needs=_needed_models(saved, selection),
+            needs=_needed_models(saved, selection) | dict.fromkeys(shares),
             scale=stacker.scale,
             blend=selection.blend,
             passthrough=stacker.passthrough,
-            decision=scorer.fit_decision(nested, np.flatnonzero(folds.scored)),
+            decision=outcome.decision,
             postprocess=None if options.postprocess is None else serialization.dumps(options.postprocess),
         )
         blended = stack.predict(dict(zip(saved.names, saved.test, strict=True)), competition.test)
-        with recording(postprocess_log := FileLog(folder)):
-            table = final_table(competition, stack.decision.apply(blended), options.postprocess, competition.test)
-        scores = _scores(scorer, saved, nested)
-
+    if shares:
+        blended = blend_unscored(competition, blended, submissions, shares)
+    with recording(postprocess_log := FileLog(folder)):
+        table = final_table(competition, stack.decision.apply(blended), options.postprocess, competition.test)
     inputs = inputs and inputs.with_files(postprocess_log.files)
+
     content = submission_bytes(competition, table)
     weights = np.asarray(selection.blend.weights)
     record = SubmissionRecord(
-        **scores,
+        cv_score=nested.overall,
+        fold_scores=nested.by_fold,
+        model_scores=outcome.model_scores,
+        best_single=outcome.best_single,
+        gain=outcome.gain,
+        gain_error=outcome.gain_error,
+        suspicious=saved.suspicious,
+        unknown_folds=saved.unknown_folds,
+        unscored=shares,
         metric=competition.metric.name,
         greater_is_better=competition.metric.greater_is_better,
         models=saved.names,
@@ -115,11 +144,32 @@ def fit_and_submit(
     stack_bytes = serialization.dumps(stack)
     folder.submission_record.unlink(missing_ok=True)  # so that a crash from here on never looks current
     write_bytes(folder.fitted_stack, stack_bytes)
-    write_rows(folder.stack_oof, competition, competition.train_ids, nested)
+    write_rows(folder.stack_oof, competition, competition.train_ids, nested.predictions)
     save_submission(folder, content, record)
     seconds = {name: run.seconds for name, run in saved.records.items() if run}
-    say(f"{models_table(record, seconds)}\n{describe_stack(record)}\nWrote {folder.submission}")
+    table_of_models = models_table(record, seconds, has_fitted_rule=competition.metric.submits is Submits.LABELS)
+    say(f"{table_of_models}\n{describe_stack(record)}\nWrote {folder.submission}")
     return record
+
+
+def _fit_and_score(
+    competition: Competition, folds: Folds, saved: Predictions, stacker: Stacker, may_fall_back: bool
+) -> Outcome:
+    sign, selection = competition.metric.sign, stacker.fit()
+    nested = Scores(competition, folds, stacker.nested_predictions())
+    models = score_models(nested, saved, stacker.ranking)
+    model_scores = _overall_scores(competition, saved, models)
+    best = max(saved.names, key=lambda name: sign * model_scores[name])
+    single = None
+    if may_fall_back and sign * nested.overall < sign * model_scores[best]:
+        nested, single = with_fallback(nested, models)
+    if single is not None:
+        selection = Selection(BestSingle(), MeanBlend(np.eye(len(models))[single]), selection.trials)
+    submitted = nested if single is None else models[single]
+    decision = submitted.fit_rule(np.flatnonzero(folds.scored))
+    gain = sign * (nested.overall - model_scores[best])
+    _, gain_error = mean_and_error(nested.gains_over(models[saved.names.index(best)]))
+    return Outcome(selection, decision, nested, model_scores, best, gain, gain_error)
 
 
 def _read_stackable(competition: Competition, folds: Folds, results: list[Result]) -> Predictions:
@@ -143,46 +193,12 @@ def _needed_models(saved: Predictions, selection: Selection) -> dict[str, str | 
     return needs
 
 
-def _scores(scorer: Scorer, saved: Predictions, nested: np.ndarray) -> dict[str, Any]:
-    """The fields of the record that say how good the stack and its models are."""
-    sign = 1 if scorer.competition.metric.greater_is_better else -1
-    cv_score, fold_scores = scorer.nested_scores(nested)
-    model_scores = _model_scores(scorer, saved)
-    best = max(saved.names, key=lambda name: sign * model_scores[name])
-    # With a fitted decision rule of its own, so that the gain is the blend's and not the rule's.
-    best_score, best_fold_scores = scorer.nested_scores(saved.oof[saved.names.index(best)])
-    differences = [difference for difference in np.subtract(fold_scores, best_fold_scores) if math.isfinite(difference)]
-    gain_error = float(np.std(differences, ddof=1) / np.sqrt(len(differences))) if len(differences) > 1 else None
-    return {
-        "cv_score": cv_score,
-        "fold_scores": fold_scores,
-        "model_scores": model_scores,
-        "best_single": best,
-        "gain": sign * (cv_score - best_score),
-        "gain_error": gain_error,
-        "suspicious": _implausible(saved, model_scores, scorer.competition.metric.greater_is_better),
-    }
-
-
-def _model_scores(scorer: Scorer, saved: Predictions) -> dict[str, float]:
-    """By the default decision rule, as in each model's own record."""
-    rows, scores = np.flatnonzero(scorer.folds.scored), {}
-    for name, oof in zip(saved.names, saved.oof, strict=True):
-        run = saved.records[name]
-        if run and run.metric_key == scorer.competition.metric.key and run.cv_score is not None:
+def _overall_scores(competition: Competition, saved: Predictions, models: list[Scores]) -> dict[str, float]:
+    """A model's own record has its score, unless a decision rule is fitted or the metric has changed."""
+    metric, scores = competition.metric, {}
+    for (name, run), model in zip(saved.records.items(), models, strict=True):
+        if run and run.cv_score is not None and run.metric_key == metric.key and metric.submits is not Submits.LABELS:
             scores[name] = run.cv_score
         else:
-            scores[name] = scorer.score(oof, rows)
+            scores[name] = model.overall
     return scores
-
-
-def _implausible(saved: Predictions, scores: dict[str, float], greater_is_better: bool) -> list[str]:
-    """External predictions that far outdo the best model trained here, or failing that every other one."""
-    errors = {name: 1 - score if greater_is_better else score for name, score in scores.items()}
-    own = [errors[name] for name in saved.names if saved.records[name]]
-
-    def lowest_plausible(name: str) -> float:
-        reference = own or [error for other, error in errors.items() if other != name]
-        return PLAUSIBLE_ERROR * min(reference) if reference else NEAR_PERFECT
-
-    return [name for name in saved.names if not saved.records[name] and -1e-9 <= errors[name] < lowest_plausible(name)]

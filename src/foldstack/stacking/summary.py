@@ -1,13 +1,14 @@
 """What the console says about a stack."""
 
 from foldstack.core.console import format_difference, format_score, share, table
+from foldstack.core.errors import listed
 from foldstack.metrics.decision_rules import NoRule
 from foldstack.store.submissions import SubmissionRecord
 
 MAX_MODELS_SHOWN = 40
 
 
-def models_table(record: SubmissionRecord, seconds: dict[str, float]) -> str:
+def models_table(record: SubmissionRecord, seconds: dict[str, float], has_fitted_rule: bool) -> str:
     """The models with the most weight, the best first. `seconds` is the training time of those trained here."""
     ranked = sorted(record.models, key=record.model_scores.__getitem__, reverse=record.greater_is_better)
     heaviest = sorted(ranked, key=record.weights.__getitem__, reverse=True)[:MAX_MODELS_SHOWN]
@@ -17,7 +18,8 @@ def models_table(record: SubmissionRecord, seconds: dict[str, float]) -> str:
             label = f"{name} (tuned on these folds)" if name in record.tuned else name
             time = "-" if seconds.get(name) is None else f"{seconds[name]:.1f}"
             rows.append([label, format_score(record.model_scores[name]), time, share(record.weights[name])])
-    text = table(["model", f"CV {record.metric}", "seconds", "weight"], rows)
+    heading = f"CV {record.metric}, fitted rule" if has_fitted_rule else f"CV {record.metric}"
+    text = table(["model", heading, "seconds", "weight"], rows)
     if len(ranked) > len(rows):
         text += f"\nand {len(ranked) - len(rows)} more, in submission.json"
     return text
@@ -28,10 +30,16 @@ def describe_stack(record: SubmissionRecord) -> str:
     lines = [f"Left out {name}: {reason}." for name, reason in record.left_out.items()]
     for name in record.suspicious:
         lines.append(f"{name} scores implausibly well. It is stacked, but check that it was predicted out of fold.")
+    if record.unknown_folds:
+        lines.append(
+            f"No fold column in {listed(record.unknown_folds)}. Unless made on our folds, the score is optimistic."
+        )
     lines += [f"For lack of time the stack cut {part}." for part in record.cut]
     submitted = record.decision if record.decision == NoRule().describe() else f"labels by {record.decision}"
     score = f"Nested CV {record.metric} {format_score(record.cv_score)}"
     lines.append(f"Stack: {record.method}, submitting {submitted}. {score}{_comparison(record)}.")
+    for name, weight in record.unscored.items():
+        lines.append(f"Unscored: {share(weight)} of the submission is {name}, which the CV score does not cover.")
     return "\n".join(lines)
 
 

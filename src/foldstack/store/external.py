@@ -1,9 +1,12 @@
-"""External predictions as others save them: under other column names, or as labels or logits."""
+"""External predictions as others save them: as bare arrays, under other column names, or as labels or logits."""
 
 import re
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.labels import encode_labels
@@ -24,6 +27,49 @@ LOG_ERROR_RATIO = 4  # predictions this many times closer to log(y) than to y ar
 def prediction_dtype(target: Target) -> type[np.floating]:
     """float32 is enough for probabilities, but would round a target such as a timestamp to minutes."""
     return np.float32 if target.is_classification else np.float64
+
+
+def with_ids(competition: Competition, name: str, given: Any, ids: pd.Index) -> pd.DataFrame:
+    """A table with the id column. Without one, the rows are taken to be in the order of `ids`.
+
+    Args:
+        competition: Gives the id column and the outputs.
+        name: What an error calls it.
+        given: A table or an array. Unnamed columns are in the order of the outputs, or of the two classes.
+        ids: Those of train or of test.
+    """
+    id_column, target = competition.id_column, competition.target
+    is_named = isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex)
+    if np.ndim(given) not in (1, 2):
+        raise InputError(f"{name} has the shape {np.shape(given)}, not (rows,) or (rows, outputs).")
+    table = pd.DataFrame(given).rename(columns=str)
+    table = table.reset_index(drop=table.index.name != id_column)
+    if id_column in table:
+        return table
+    if len(table) != len(ids):
+        raise InputError(
+            f"{name} has {len(table):,} rows, not {len(ids):,}. Give a table with an {id_column!r} column."
+        )
+    if not is_named and table.shape[1] == len(target.outputs):
+        table.columns = list(target.outputs)
+    elif not is_named and table.shape[1] == len(target.classes):
+        table.columns = list(target.classes)
+    elif not is_named and table.shape[1] > 1:
+        raise InputError(f"{name} has {table.shape[1]} columns, but needs {listed(target.outputs)}.")
+    table.insert(0, id_column, ids.array)
+    return table
+
+
+def read_npy(competition: Competition, path: Path, ids: pd.Index) -> RawTable:
+    try:
+        array = np.load(path, allow_pickle=False)
+    except (ValueError, EOFError):
+        array = None
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiubU":
+        raise InputError(f"{path.name} is damaged, or is not an array of numbers or text. Save it with numpy.save.")
+    if array.dtype.kind == "f":
+        array = array.astype(np.float64)  # from float16, which pandas handles poorly
+    return RawTable(path.name, with_ids(competition, path.name, array, ids))
 
 
 def read_outputs(
@@ -57,14 +103,20 @@ def in_saved_form(competition: Competition, oof: np.ndarray, test: np.ndarray) -
         if competition.metric.transform == LOG1P and _are_logarithms(competition.y, oof):
             raise InputError("its values look like logarithms. Save them in the target's own units.")
         return oof, test
-    ranges = [(np.nanmin(part), np.nanmax(part)) for part in (oof, test)]
+    oof, test = as_probabilities(target, oof, test)
+    return oof, test
+
+
+def as_probabilities(target: Target, *parts: np.ndarray) -> list[np.ndarray]:
+    """The parts are one model's, so either all hold probabilities or all hold logits."""
+    ranges = [(np.nanmin(part), np.nanmax(part)) for part in parts]
     are_probabilities = [low >= -ROUNDING and high <= 1 + ROUNDING for low, high in ranges]
     if all(are_probabilities):
-        return _normalised(target, oof.clip(0, 1)), _normalised(target, test.clip(0, 1))
+        return [_normalised(target, part.clip(0, 1)) for part in parts]
     if np.min(ranges) < LOGITS_REACH and not any(are_probabilities):
-        return _from_logits(target, oof), _from_logits(target, test)
+        return [_from_logits(target, part) for part in parts]
     spans = " and ".join(f"from {low:.3g} to {high:.3g}" for low, high in ranges)
-    raise InputError(f"oof and test run {spans}, which is not clearly probabilities or logits.")
+    raise InputError(f"its values run {spans}, which is not clearly probabilities or logits.")
 
 
 def _normalised(target: Target, probabilities: np.ndarray) -> np.ndarray:

@@ -23,12 +23,14 @@ class SubmissionRecord:
     method: str  # the meta-model's name
     parameters: dict[str, Any]  # its settings
     weights: dict[str, float]  # each model's share
-    model_scores: dict[str, float]
+    model_scores: dict[str, float]  # with a fitted decision rule, like the stack's
     best_single: str
     gain: float  # over the best single model; positive is better under any metric
     gain_error: float | None  # its standard error over the folds
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by name
     suspicious: list[str] = field(default_factory=list)  # stacked although they score implausibly well
+    unknown_folds: list[str] = field(default_factory=list)  # external, and not known to be made on our folds
+    unscored: dict[str, float] = field(default_factory=dict)  # submissions blended in after scoring, with their shares
     tuned: list[str] = field(default_factory=list)
     trials: list[dict[str, Any]] = field(default_factory=list)
     decision: str  # the decision rule, in words

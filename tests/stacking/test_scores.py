@@ -1,0 +1,46 @@
+"""The stack's score beside its models', on few folds too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from simulated import Simulation
+
+from foldstack import stack
+from foldstack.stacking.submit import StackOptions, fit_and_submit
+from foldstack.store.results import current_results
+
+
+@pytest.mark.parametrize("n_models", [2, 30])
+def test_each_model_is_scored_with_a_fitted_rule_like_the_stack(contest, n_models):
+    simulation = Simulation(contest, "binary", "f1", rows=1000, hidden=10, folds=2)
+    for number in range(n_models):
+        simulation.save(f"m{number}", simulation.model(1) / 2.1)  # never reaches 0.5, so the default rule scores 0
+    record = stack(folder=simulation.folder)
+    best = record["model_scores"][record["best_single"]]
+    assert best == max(record["model_scores"].values()) > 0.65
+    assert record["cv_score"] == pytest.approx(best + record["gain"])
+
+
+def test_a_single_model_takes_over_where_the_metric_disagrees_with_the_smooth_loss(contest):
+    """Least absolute error favours the model that is never far off; the median, the one that is mostly exact."""
+    simulation = Simulation(contest, "regression", "medae", rows=2000)
+    y, rng = simulation.table[["y"]].to_numpy(), simulation.rng
+    simulation.save("steady", y + rng.normal(0, 5, y.shape))
+    simulation.save("steady_too", y + rng.normal(0, 5, y.shape))
+    mostly_exact = simulation.save("mostly_exact", y + rng.normal(0, np.where(rng.random(y.shape) < 0.6, 0.1, 60)))
+    record = stack(folder=simulation.folder)
+    assert record["method"] == "best single" and record["weights"]["mostly_exact"] == 1
+    assert record["cv_score"] == pytest.approx(record["model_scores"]["mostly_exact"], rel=1e-3)
+    assert np.allclose(simulation.submission().y, mostly_exact[2000:, 0])
+
+
+@pytest.mark.parametrize("task, metric", [("regression", "rmse"), ("binary", "f1"), ("multiclass", "logloss")])
+def test_a_single_holdout_is_scored_by_its_halves_and_poor_models_get_no_say(contest, task, metric):
+    simulation = Simulation(contest, task, metric, columns={"day": np.arange(2500) // 5}, time="day")
+    simulation.save_models((0.5, 0.5, 6, 6, 6))
+    competition, last = simulation.competition, simulation.folds.count - 1
+    folds = replace(simulation.folds, labels=np.where(simulation.folds.labels == last, 0, -1))
+    record = fit_and_submit(competition, folds, current_results(competition, simulation.folds), StackOptions())
+    assert len(record.fold_scores) == 1 and record.gain_error is None
+    assert record.gain > -0.02 * abs(record.cv_score) and record.weights["m0"] + record.weights["m1"] > 0.85
