@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from optuna.distributions import CategoricalDistribution
 from simulated import Simulation
 
 from foldstack import stack
+from foldstack.stacking import Family
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.store.results import current_results
+
+SPACE = {"family": CategoricalDistribution([Family.LINEAR, Family.HILL_CLIMBING])}
 
 
 @pytest.mark.parametrize("n_models", [2, 30])
@@ -41,6 +45,31 @@ def test_a_single_holdout_is_scored_by_its_halves_and_poor_models_get_no_say(con
     simulation.save_models((0.5, 0.5, 6, 6, 6))
     competition, last = simulation.competition, simulation.folds.count - 1
     folds = replace(simulation.folds, labels=np.where(simulation.folds.labels == last, 0, -1))
-    record = fit_and_submit(competition, folds, current_results(competition, simulation.folds), StackOptions())
+    record = fit_and_submit(competition, folds, current_results(competition, simulation.folds), StackOptions(SPACE))
     assert len(record.fold_scores) == 1 and record.gain_error is None
     assert record.gain > -0.02 * abs(record.cv_score) and record.weights["m0"] + record.weights["m1"] > 0.85
+
+
+def on_time_folds(contest):
+    return Simulation(contest, "regression", "rmse", columns={"day": np.arange(2500) // 5}, time="day")
+
+
+def test_one_periods_shock_is_not_carried_into_the_future(contest):
+    simulation = on_time_folds(contest)
+    is_shocked = np.append(simulation.folds.labels == 1, np.zeros(1000, dtype=bool))[:, None]
+    models = [simulation.save(f"m{number}", simulation.model(0.3) + 200 * is_shocked) for number in range(3)]
+    best = min(map(simulation.hidden_error, models))
+
+    def hidden_error(meta):
+        stack(SPACE, meta=meta, folder=simulation.folder)
+        return simulation.hidden_error(simulation.submission()[["y"]].to_numpy())
+
+    assert max(hidden_error(None), hidden_error(Family.PERIOD_MEAN)) < 1.05 * best
+    assert hidden_error(Family.LINEAR) > 1.5 * best
+
+
+def test_a_meta_model_that_wins_in_every_period_is_taken(contest):
+    simulation = on_time_folds(contest)
+    for number in range(2):
+        simulation.save(f"m{number}", 500 + simulation.model(0.3) / 2)
+    assert stack(SPACE, folder=simulation.folder)["method"] == "linear"

@@ -7,11 +7,13 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.core.serialization import stored_as
 from foldstack.stacking.booster import BoosterMetaModel
-from foldstack.stacking.inputs import QUANTILE_LEVELS, Batch, TrainingSet, best_models
-from foldstack.stacking.linear import LinearMetaModel, non_negative_minimum
-from foldstack.stacking.meta_model import MetaModel, normalised
+from foldstack.stacking.inputs import QUANTILE_LEVELS, Batch, Fold, TrainingSet, best_models
+from foldstack.stacking.linear import LinearBlend, LinearMetaModel, non_negative_minimum
+from foldstack.stacking.meta_model import Blend, MetaModel, normalised
 
 N_CLIMBING_STEPS = 30
+PERIOD_DECAY = 0.5  # each time fold counts this much of the next
+BIAS_PERSISTENCE = 0.5  # the share of a period's bias that is expected to last into the next
 
 
 @stored_as("mean_blend")
@@ -86,6 +88,35 @@ class HillClimbing(MetaModel):
         return MeanBlend(_spread_over(train, kept, hill_climb(_error_gram(train, kept))))
 
 
+class PeriodMean(MetaModel):
+    """Hill climbing on each fold alone, averaged with more weight on the later folds.
+
+    The rows of one period share its shocks, so a time fold is one observation rather than thousands. Pooled, the most
+    turbulent period would decide the weights, and a free intercept and scale would carry its shock into the future.
+    """
+
+    name = "period mean"
+
+    def fit(self, train: TrainingSet) -> Blend:
+        recency = PERIOD_DECAY ** np.arange(len(train.folds))[::-1]
+        by_period = [hill_climb(fold.error_gram) for fold in train.folds]
+        weights = np.average(by_period, axis=0, weights=recency)
+        if train.scale.is_classification:
+            return MeanBlend(weights)
+        biases = [_bias(fold, own_weights) for fold, own_weights in zip(train.folds, by_period, strict=True)]
+        return LinearBlend.plain(weights, intercepts=BIAS_PERSISTENCE * np.average(biases, axis=0, weights=recency))
+
+
+def _bias(fold: Fold, weights: np.ndarray) -> list[float]:
+    """For each output, the median residual of a mean of the models, or the quantile that the metric scores."""
+    quantile = getattr(fold.scale.loss, "quantile", 0.5)
+    biases = []
+    for residuals in fold.y - weights @ fold.values:
+        scored = residuals[~np.isnan(residuals) & (fold.weights > 0)]
+        biases.append(float(np.quantile(scored, quantile)) if len(scored) else 0.0)
+    return biases
+
+
 @dataclass(frozen=True)
 class RankMean(MetaModel):
     name = "rank mean"
@@ -135,6 +166,7 @@ BUILT_IN: tuple[MetaModel, ...] = (
     LinearMetaModel(),
     WeightedMean(),
     HillClimbing(),
+    PeriodMean(),
     RankMean(),
     BoosterMetaModel(),
 )
@@ -148,5 +180,6 @@ class Family:
     LINEAR = LinearMetaModel.name
     WEIGHTED_MEAN = WeightedMean.name
     HILL_CLIMBING = HillClimbing.name
+    PERIOD_MEAN = PeriodMean.name
     RANK_MEAN = RankMean.name
     BOOSTER = BoosterMetaModel.name

@@ -42,6 +42,12 @@ class LinearBlend:
     calibrated_models: np.ndarray
     leading_models: np.ndarray
 
+    @classmethod
+    def plain(cls, weights: np.ndarray, intercepts: np.ndarray) -> "LinearBlend":
+        """With a weight per model and an intercept per output, and no other terms."""
+        no_models = np.zeros(0, dtype=np.intp)
+        return cls(weights, np.zeros(0), intercepts[:, None], no_models, no_models)
+
     @property
     def coefficients(self) -> np.ndarray:
         """(outputs, models), on the logits."""
@@ -178,9 +184,8 @@ def _approximate_shared(
     """With shared weights and intercepts alone, starting from the mean of the three best models."""
     n_outputs, n_models, _ = folds[0].values.shape
     best = best_models(folds, share=1)[: min(3, (n_models + 1) // 2)]
-    no_models = np.zeros(0, dtype=np.intp)
     mean_weights = np.bincount(best, minlength=n_models) / len(best)
-    start = LinearBlend(mean_weights, np.zeros(0), np.zeros((n_outputs, 1)), no_models, no_models)
+    start = LinearBlend.plain(mean_weights, intercepts=np.zeros(n_outputs))
     errors = np.hstack([start.predict(fold) - fold.y for fold in folds])
     loss = folds[0].scale.loss.as_likelihood([_known(of_output) for of_output in errors])
     return _newton(start, loss, model, folds, max_steps)

@@ -12,7 +12,7 @@ from foldstack.stacking.families import BestSingle, PlainMean
 from foldstack.stacking.inputs import Fold, TrainingSet
 from foldstack.stacking.linear import search_approximation
 from foldstack.stacking.meta_model import Blend, MetaModel
-from foldstack.stacking.space import Space
+from foldstack.stacking.space import MIN_PERIODS, Space
 
 BEST_SINGLE, PLAIN_MEAN = BestSingle(), PlainMean()
 
@@ -111,6 +111,8 @@ class Search:
         chosen = self._space.first_trials()[0]
         if not self._splits or (self._space.is_fixed and not self._space.has_choices):
             return chosen
+        if self._space.by_period:
+            return self._choose_by_period(chosen, trials, seed)
         best = min([chosen, *self._run_trials(trials, seed)], key=self._mean_loss)
         # A sample favours meta-models with few parameters, so the smaller it is, the more it must show.
         margin = SEARCH_MARGIN + self._unsampled_share + FEW_ROWS / len(self._row_losses(chosen))
@@ -120,6 +122,14 @@ class Search:
             return chosen
         simple = min(self._sound_simple_blends(chosen, margin), key=self._mean_loss, default=chosen)
         return chosen if self._beats(chosen, simple, BLEND_MARGIN - 2 * self._unsampled_share) else simple
+
+    def _choose_by_period(self, default: MetaModel, trials: Iterable[int], seed: int) -> MetaModel:
+        """The rows of a period are not independent, so their standard error means little. Only periods won count."""
+        if len(self._splits) < MIN_PERIODS:
+            return default
+        candidates = [*self._run_trials(trials, seed), BEST_SINGLE, PLAIN_MEAN]
+        winners = [model for model in candidates if (self._fold_losses(model) < self._fold_losses(default)).all()]
+        return min(winners, key=self._mean_loss, default=default)
 
     def fit(self, model: MetaModel, folds: list[Fold], is_trial: bool = False) -> Blend:
         return model.fit(self._training_set(folds, is_trial))
@@ -167,6 +177,10 @@ class Search:
                 by_fold.append(validation.row_losses(blend.predict(validation)))
             self._losses[key] = np.concatenate(by_fold)
         return self._losses[key]
+
+    def _fold_losses(self, model: MetaModel) -> np.ndarray:
+        fold_ends = np.cumsum([len(validation.weights) for _, validation in self._splits])
+        return np.array([losses.sum(dtype=float) for losses in np.split(self._row_losses(model), fold_ends[:-1])])
 
     def _mean_loss(self, model: MetaModel) -> float:
         return float(self._row_losses(model).mean(dtype=float))

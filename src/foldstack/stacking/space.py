@@ -4,9 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from foldstack.competition.competition import Competition
 from foldstack.core.errors import InputError, suggestion
+from foldstack.folds.folds import Folds, SplitKind
 from foldstack.stacking.families import BUILT_IN, Family
 from foldstack.stacking.meta_model import MetaModel, as_meta_model
+
+MIN_PERIODS = 3  # in which another meta-model must beat the period mean; it would win two by chance too often
 
 
 def _is_positive(value: Any) -> bool:
@@ -28,6 +32,7 @@ class Space:
     families: dict[str, MetaModel]  # by name
     distributions: dict[str, Any]  # Optuna's, by setting; a setting that is not here keeps its value
     is_fixed: bool = False  # the competitor named the meta-model, so no simpler blend may replace it
+    by_period: bool = False  # each fold counts as one observation, and the period mean is the one to beat
 
     @classmethod
     def parse(cls, given: Any, meta: Any = None) -> "Space":
@@ -54,6 +59,18 @@ class Space:
             _check_values(name, _bounds(distributions[name]))
         return cls(families, distributions, is_fixed=meta is not None)
 
+    def suited_to(self, competition: Competition, folds: Folds) -> "Space":
+        """Without the families that cannot pay on this data. Unless it names one, few periods get the period mean."""
+        space = self.filtered(lambda model: model.suits(competition))
+        # Drift harms a regression's intercept and scale far more than it does a calibration.
+        is_fragile = not competition.target.is_classification or folds.count <= MIN_PERIODS
+        by_period = folds.count == 1 or (folds.kind is SplitKind.TIME and is_fragile)
+        if not by_period or len(self.families) == 1:
+            return space
+        return replace(
+            space, families={Family.PERIOD_MEAN: _meta_model(Family.PERIOD_MEAN)} | space.families, by_period=True
+        )
+
     def filtered(self, is_wanted: Callable[[MetaModel], bool]) -> "Space":
         """Unchanged if nothing would be left, since the competitor then asked for exactly these."""
         wanted = {name: model for name, model in self.families.items() if is_wanted(model)}
@@ -68,6 +85,8 @@ class Space:
         """Each family's, moved into the space. The very first is the one that the others must beat."""
         in_order = [model for model in BUILT_IN if model in self.families.values()]
         in_order += [model for model in self.families.values() if model not in in_order]
+        if self.by_period:
+            in_order.insert(0, self.families[Family.PERIOD_MEAN])
         trials: list[MetaModel] = []
         for family in in_order:
             for wanted in family.first_trials():

@@ -84,7 +84,7 @@ def fit_and_submit(
     """
     started, folder = time.monotonic(), competition.folder
     space = Space.parse({} if options.space is None else options.space, options.meta)
-    budget = TrialBudget(space.filtered(lambda model: model.suits(competition)), options.trials, limits)
+    budget = TrialBudget(space.suited_to(competition, folds), options.trials, limits)
     shares = {
         name: share for name, share in (options.unscored or {}).items() if name not in competition.settings.exclude
     }
