@@ -196,6 +196,14 @@ def test_without_a_metric_only_an_obvious_one_is_taken(contest, labels, answers,
         assert "--metric" in refusal(contest, *files, metric=None)
 
 
+@pytest.mark.parametrize("metric", ["rmse", "auc"])
+def test_a_row_that_lacks_one_target_is_kept_for_the_others(contest, metric):
+    train, test = split(rows().assign(z=lambda t: (t.x2 > 0).astype(int).where(t.id % 4 == 1)))
+    train["y"] = train.y.where(train.id > 0)
+    found = load(contest, train, test.drop(columns="z"), test[["id"]].assign(y=0.5, z=0.5), metric=metric)
+    np.testing.assert_array_equal(found.y, train[["y", "z"]][1:])
+
+
 def test_rows_without_a_target_are_left_out(contest):
     found = load(contest, *labelled(1.5, "", 2.5, "NA"), metric="rmse")
     assert len(found.train) == len(found.y) == 200 and list(found.train_ids[:2]) == ["0", "2"]

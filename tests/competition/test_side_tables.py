@@ -122,6 +122,7 @@ def test_what_is_not_joined_changes_nothing(contest, name, table, reason):
         'read_input("shops")',
         'pd.read_csv("input/shops.csv")',
         'pd.read_csv(f"input/sh{ending}.csv")',
+        'pd.read_csv("input/sh{}.csv".format(ending))',
         '[read_input(name) for name in ["shops"]]',
     ],
 )
@@ -154,6 +155,10 @@ def test_new_and_extra_rows_get_the_same_columns(contest):
     pd.testing.assert_frame_equal(new, found.test[::-7].reset_index(drop=True))
     assert found.extra.dtypes.equals(found.train.dtypes) and found.extra.events_count.isna().all()
     assert found.extra.visits_count.tolist() == found.train.visits_count[300:320].tolist()
+
+
+def test_the_original_data_is_not_joined_by_its_own_row_numbers(contest):
+    assert not load(contest, main=rows(), original=rows(seed=1).rename(columns={"y": "class"})).joins
 
 
 def test_train_may_have_no_feature_of_its_own(contest):

@@ -38,6 +38,7 @@ class Competition:
         train: The features of the training rows that have a target, as floats, dates and strings.
         test: The same columns for the test rows.
         y: Shape (rows, targets). The class index for classification, the level for ordinal, otherwise the value.
+            NaN where a row lacks one of several targets.
         weights: The sample weight of each training row, if the `weight` setting is given.
         extra: The features of the rows in the file that the `extra` setting names.
         extra_y: Their targets.

@@ -58,7 +58,7 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
     target = with_positive_class(target, labels, sample, columns, settings.positive)
     y = encode_target(labels, target, metric)
     labelled = is_labelled(y)
-    check_not_constant(labels, target, y[labelled])
+    check_not_constant(labels, target, y)
     shape = submission_shape(sample, columns, ids, target, metric, y, tables.code_page)
     y = y[labelled]
 
@@ -150,6 +150,8 @@ def _notes(
         )
     if n_unlabelled := len(tables.train) - len(y):
         yield f"Left out {n_unlabelled:,} train rows without a target."
+    if n_incomplete := int(np.isnan(y).any(axis=1).sum()):
+        yield f"{n_incomplete:,} train rows lack some of the targets, and count for the others."
     if n_not_asked := len(tables.test) - len(shape.rows):
         yield f"The sample does not ask for {n_not_asked:,} of the test rows."
     if shape.train_rows is not None:

@@ -133,6 +133,11 @@ def shared_names(prefix: str, main: Pair, side_columns: list[str]) -> dict[str, 
     return {name: by_name[normalize_name(name)] for name in in_both if normalize_name(name) in by_name}
 
 
+def is_measurement(column: pd.Series) -> bool:
+    """Such a column is no key."""
+    return column.dtype.kind == "f" and not all_integers(column.to_numpy())
+
+
 def _shared_columns(prefix: str, main: Pair, side: RawTable, options: TableOptions) -> dict[str, str]:
     if not options.key:
         return shared_names(prefix, main, side.columns)
@@ -162,7 +167,7 @@ def _best_key(
     shared: dict[str, str], main: list[pd.DataFrame], sides: list[pd.DataFrame], times: list[str]
 ) -> tuple[str, ...]:
     """The most shared columns by which most rows of train and of test are found."""
-    usable = [name for name in shared if main[0][name].dtype.kind != "f" or all_integers(main[0][name].to_numpy())]
+    usable = [name for name in shared if not is_measurement(main[0][name])]
     usable.sort(key=lambda name: normalize_name(shared[name]) == "id")  # a table's own row counter comes last
     pairs = list(zip(main, (sides[0], sides[-1]), strict=True))
     found = {}  # each key's coverage, and the share of the best coverage that it needs

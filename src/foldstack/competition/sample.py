@@ -201,7 +201,7 @@ def submission_shape(
     if np.isnan(known).any():
         row = np.flatnonzero(~is_test)[np.isnan(known).any(axis=1).argmax()]
         raise InputError(
-            f"{sample.name}, data row {row + 1}: this is a row of the training file that has no target. "
+            f"{sample.name}, data row {row + 1}: this is a row of the training file that lacks a target. "
             "To have it predicted, move it to the test file."
         )
     return replace(shape, train_rows=given[~is_test].assign(**_known_targets(shape, target, metric, known)))

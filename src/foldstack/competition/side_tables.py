@@ -11,7 +11,7 @@ import pandas as pd
 
 from foldstack.competition.column_roles import ColumnRoles
 from foldstack.competition.input_tables import InputTables
-from foldstack.competition.joins import MAX_KEY_COLUMNS, Join, NotJoined, fit_join, shared_names
+from foldstack.competition.joins import MAX_KEY_COLUMNS, Join, NotJoined, fit_join, is_measurement, shared_names
 from foldstack.competition.repeated_rows import first_rows
 from foldstack.competition.settings import Settings, TableOptions
 from foldstack.core.errors import InputError, listed
@@ -64,7 +64,7 @@ def join_side_tables(
             if reason:
                 raise NotJoined(reason)
             prefix = _prefix(sources)
-            sides = _read_sides(prefix, sources, tables, roles, is_given=options is not None)
+            sides = _read_sides(prefix, sources, tables, roles, features, is_given=options is not None)
             file = relative_name(sources[1], folder.input)
             join, train, test = fit_join(prefix, file, main, sides, options or TableOptions(), times)
             _check_no_column_is_a_target(join, train, tables.train, roles.targets)
@@ -167,7 +167,12 @@ def _prefix(sources: tuple[Source, Source]) -> str:
 
 
 def _read_sides(
-    prefix: str, sources: tuple[Source, Source], tables: InputTables, roles: ColumnRoles, is_given: bool
+    prefix: str,
+    sources: tuple[Source, Source],
+    tables: InputTables,
+    roles: ColumnRoles,
+    features: pd.DataFrame,
+    is_given: bool,
 ) -> tuple[RawTable, RawTable]:
     """The header rules out most tables, however large, before they are read."""
     header = read_header(sources[0], tables.code_page)
@@ -178,7 +183,11 @@ def _read_sides(
         shared = shared_names(prefix, (tables.train, tables.test), header)
         if not shared:
             raise NotJoined("it has no column of train and test; tables in competition.toml can name a key")
-        if len(shared) > MAX_KEY_COLUMNS or (len(shared) == len(header) and set(roles.features) <= set(shared)):
+        has_all_features = set(features.columns) <= set(shared)
+        is_like_train = len(shared) == len(header) or any(
+            is_measurement(features[name]) for name in shared if name in features
+        )
+        if len(shared) > MAX_KEY_COLUMNS or (has_all_features and is_like_train):
             raise NotJoined("it has the columns of train; extra in competition.toml adds labelled rows")
         if {"fold", "kfold"}.intersection(map(normalize_name, header)):
             raise NotJoined("it holds folds")

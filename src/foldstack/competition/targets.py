@@ -177,12 +177,13 @@ def encode_target(table: RawTable, target: Target, metric: Metric) -> np.ndarray
 
 
 def is_labelled(y: np.ndarray) -> np.ndarray:
-    return ~np.isnan(y).any(axis=1)
+    """A row that lacks only some of several targets still trains the others."""
+    return ~np.isnan(y).all(axis=1)
 
 
 def check_not_constant(train: RawTable, target: Target, y: np.ndarray) -> None:
-    """`y` holds only the labelled rows."""
-    for name, values in zip(target.names, y.T, strict=True):
+    for name, column in zip(target.names, y.T, strict=True):
+        values = column[~np.isnan(column)]
         if not len(values):
             raise _constant_target_error(train, name, None)
         if values.min() == values.max():

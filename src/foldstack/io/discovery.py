@@ -16,6 +16,8 @@ from foldstack.core.folder import NUMBERED, Folder
 from foldstack.io.sources import Source, is_table, refusing_damage, unpack
 
 MAX_NESTED_ZIPS = 3
+MAX_LISTED = 12
+ROLES = {"train": "has the rows to learn from", "test": "has the rows to predict", "sample": "shows what to submit"}
 # Best first: a file is a candidate only when no file matches an earlier pattern.
 PATTERNS = {
     "sample": (
@@ -128,7 +130,7 @@ def _file_patterns(code: ast.AST) -> list[str]:
 
 def _string_pattern(node: ast.AST) -> str | None:
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return node.value
+        return re.sub(r"\{\w*\}|%[sd]", "*", node.value)
     if isinstance(node, ast.JoinedStr):
         return "".join(_string_pattern(part) or "*" for part in node.values)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
@@ -149,10 +151,10 @@ def _find_by_pattern(role: str, sources: list[Source], directory: Path) -> Sourc
         matches = [source for source in sources if re.search(pattern, _words(source))]
         matches = [source for source in matches if not _is_labels(source)] or matches
         if len(matches) > 1:
+            choices = " or ".join(f'{role} = "{relative_name(match, directory)}"' for match in matches[:MAX_LISTED])
             raise InputError(
                 f"{directory} has several files that could be the {role} file: {_listed(matches, directory)}. "
-                f'Choose one in competition.toml, whose keys are train, test and sample: {role} = "'
-                f'{relative_name(matches[0], directory)}".'
+                f"In competition.toml, name the one that {ROLES[role]}: {choices}."
             )
         if matches:
             return matches[0]
@@ -201,4 +203,4 @@ def relative_name(source: Source, directory: Path) -> str:
 
 
 def _listed(sources: list[Source], directory: Path) -> str:
-    return ", ".join(relative_name(source, directory) for source in sources[:12]) or "none"
+    return ", ".join(relative_name(source, directory) for source in sources[:MAX_LISTED]) or "none"
