@@ -7,13 +7,12 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.core.serialization import stored_as
 from foldstack.stacking.booster import BoosterMetaModel
-from foldstack.stacking.inputs import QUANTILE_LEVELS, Batch, Fold, TrainingSet, best_models
-from foldstack.stacking.linear import LinearBlend, LinearMetaModel, non_negative_minimum
-from foldstack.stacking.meta_model import Blend, MetaModel, normalised
+from foldstack.stacking.inputs import QUANTILE_LEVELS, Batch, TrainingSet, best_models
+from foldstack.stacking.linear import LinearMetaModel, non_negative_minimum
+from foldstack.stacking.meta_model import MetaModel, normalised
 
 N_CLIMBING_STEPS = 30
-PERIOD_DECAY = 0.5  # each time fold counts this much of the next
-BIAS_PERSISTENCE = 0.5  # the share of a period's bias that is expected to last into the next
+PERIOD_DECAY = 0.25  # each time fold counts this much of the next, since the latest is the most like test
 
 
 @stored_as("mean_blend")
@@ -97,24 +96,10 @@ class PeriodMean(MetaModel):
 
     name = "period mean"
 
-    def fit(self, train: TrainingSet) -> Blend:
+    def fit(self, train: TrainingSet) -> MeanBlend:
         recency = PERIOD_DECAY ** np.arange(len(train.folds))[::-1]
         by_period = [hill_climb(fold.error_gram) for fold in train.folds]
-        weights = np.average(by_period, axis=0, weights=recency)
-        if train.scale.is_classification:
-            return MeanBlend(weights)
-        biases = [_bias(fold, own_weights) for fold, own_weights in zip(train.folds, by_period, strict=True)]
-        return LinearBlend.plain(weights, intercepts=BIAS_PERSISTENCE * np.average(biases, axis=0, weights=recency))
-
-
-def _bias(fold: Fold, weights: np.ndarray) -> list[float]:
-    """For each output, the median residual of a mean of the models, or the quantile that the metric scores."""
-    quantile = getattr(fold.scale.loss, "quantile", 0.5)
-    biases = []
-    for residuals in fold.y - weights @ fold.values:
-        scored = residuals[~np.isnan(residuals) & (fold.weights > 0)]
-        biases.append(float(np.quantile(scored, quantile)) if len(scored) else 0.0)
-    return biases
+        return MeanBlend(np.average(by_period, axis=0, weights=recency))
 
 
 @dataclass(frozen=True)
