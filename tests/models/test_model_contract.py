@@ -27,7 +27,8 @@ def nearest_label(x, y, x_new):
 
 SCRIPTS = [runpy.run_path(str(path)) | {"name": path.stem[3:]} for path in sorted(TEMPLATE.glob("src/[0-3]?_*.py"))]
 SHIPPED = {script["name"]: script["model"] for script in SCRIPTS if "model" in script}
-MODELS = {name: model for name, model in SHIPPED.items() if model.runs_by_default}  # the transformer has its own tests
+# The transformer and the forecasters have their own tests.
+MODELS = {name: model for name, model in SHIPPED.items() if model.runs_by_default and not model.forecasts_only}
 FAMILIES = {type(model).__name__: model for model in reversed(MODELS.values())}
 FAMILIES |= {"Estimator": as_model(GaussianNB()), "Function": as_model(nearest_label)}
 STORED_AS_DATA = {"LightGBM", "XGBoost", "CatBoost", "Linear", "MLP", "GaussianProcess"}
@@ -49,7 +50,8 @@ def problem(request, tmp_path_factory):
 def test_no_family_is_left_out():
     exported = {name for name in models.__all__ if issubclass(type(getattr(models, name)), type)}
     families = {name for name in exported if issubclass(getattr(models, name), Model)}
-    assert families - {"Model", "Transformer"} == set(FAMILIES)
+    forecasters = {"SeasonalNaive", "ExponentialSmoothing", "GlobalBooster"}
+    assert families - {"Model", "Transformer", *forecasters} == set(FAMILIES)
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)

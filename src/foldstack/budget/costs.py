@@ -13,6 +13,7 @@ import numpy as np
 from foldstack import models
 from foldstack.models import FoldSize, Model
 from foldstack.models.booster import Booster
+from foldstack.models.forecasters import LocalForecaster
 from foldstack.models.sklearn import Forest
 
 Family = TypeVar("Family", bound=Model)
@@ -91,6 +92,13 @@ def two_digits(value: float) -> float:
 @costs_of(models.Estimator, models.Function)
 class OwnModelCosts(CostModel):
     base_priority = 7  # the competitor added it for a reason
+
+
+@costs_of(LocalForecaster)
+class LocalForecasterCosts(CostModel):
+    base_priority = 10  # nearly free, and often among the best
+    varies_with_seed = False
+    START_SECONDS, CELL_SECONDS = 0.02, 1e-8
 
 
 class BoosterCosts(CostModel[Booster]):

@@ -1,6 +1,6 @@
 """Training one model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from foldstack.core.user_code import find_folder, main_script_path, user_modules
 from foldstack.features.custom import AddFeatures
 from foldstack.features.views import View
 from foldstack.folds.fold_file import ensure_folds
+from foldstack.models.base import Model
 from foldstack.parallel.options import ComputeOptions
 from foldstack.store.cleanup import clean_up
 from foldstack.store.records import RunRecord
@@ -33,6 +34,7 @@ def train(
     generators: Sequence[Any] = (),
     drop: Sequence[str] = (),
     stack_on: Sequence[str] = (),
+    baseline: Model | Callable[..., Any] | str | bool | None = None,
     seeds: int = 1,
     refit: bool = False,
     only_fold: int | None = None,
@@ -54,6 +56,9 @@ def train(
         generators: Feature generators that are fitted inside each training fold, for this model only.
         drop: Columns to leave out, for this model only.
         stack_on: Other models, whose predictions become features.
+        baseline: For a numeric target, the model learns only what this leaves unexplained: a function of the rows, the
+            name of another model or, in a forecast, `SeasonalNaive()`, `ExponentialSmoothing()` or a function of
+            (rows, history). True is a forecast's own, which the built-in families get by default, and False is none.
         seeds: How many seeds to average.
         refit: Predict test with one model fitted on all rows, not with the mean of the fold models.
         only_fold: Try one fold, counted from 0, and save nothing.

@@ -12,15 +12,17 @@ from foldstack.features.preprocessing import BaseFeatures, FeatureKind, Preproce
 from foldstack.features.scaling import Float32Range, PiecewiseLinearEncoder, Scaler, subsample, to_float32
 from foldstack.folds.duplicates import later_copies
 from foldstack.folds.folds import Folds
+from foldstack.forecasting.history import Timeline
 from foldstack.io.schema import Schema
 from foldstack.metrics.losses import Loss, Transform
 from foldstack.metrics.target import Target
 
 ALL_ROWS = -1
-HOLDOUT_PARTS = 5  # an inner holdout is one of so many parts of the training rows
 MIN_BINS, MAX_BINS, MAX_TOTAL_BINS = 6, 26, 280  # of the piecewise-linear encoding
 MIN_MISSING_SHARE = 0.002  # for a missing-value indicator
 MAX_SPARSE_SHARE = 0.03  # of non-zeros
+# A statistic over all earlier rows would know more than a row's forecast origin allows. Lags take their place.
+NOT_IN_FORECASTS = {FeatureKind.TARGET_ENCODING, FeatureKind.TEXT_SCORE, FeatureKind.INTERACTIONS, FeatureKind.FORMULAS}
 
 NestedOOF = dict[str, np.ndarray]  # by column of parent predictions: a value per train row, or NaN for the saved one
 
@@ -80,6 +82,7 @@ class Dataset:
     quantile: float = 0.5  # of a quantile loss
     id_column: str = ""
     numbered_names: bool = False  # models of format 1 were fitted on columns named `city`, `city#1`, ...
+    timeline: Timeline | None = None  # of a forecast
 
     @property
     def train_count(self) -> int:
@@ -98,11 +101,9 @@ class Dataset:
         if spec.fold == ALL_ROWS:
             usable_extra = self.train_count + np.flatnonzero(~self.extra.in_test)
             return np.concatenate([np.arange(self.train_count), usable_extra]), np.arange(0)
-        train, valid = self.folds.split(spec.fold)
         if spec.inner_holdout:
-            parts = self.folds.inner_split(train, HOLDOUT_PARTS, self.seed)
-            is_last = parts == parts.max()
-            return (train, train) if is_last.all() else (train[~is_last], train[is_last])
+            return self.folds.inner_holdout(spec.fold, self.seed)
+        train, valid = self.folds.split(spec.fold)
         if spec.also_held_out:
             is_held_out = np.isin(self.folds.labels, spec.held_out)
             train, valid = train[~is_held_out[train]], np.flatnonzero(is_held_out)
@@ -127,8 +128,11 @@ class Dataset:
             return None
         return self.weights[rows]
 
-    def with_new_rows(self, frame: pd.DataFrame, key: str) -> "Dataset":
-        """The same dataset, with these rows to predict in place of test's. `frame` also has any parent predictions."""
+    def with_new_rows(self, frame: pd.DataFrame, key: str, as_read: pd.DataFrame | None = None) -> "Dataset":
+        """The same dataset, with these rows to predict in place of test's. `frame` also has any parent predictions.
+
+        A forecast takes the series and times from the rows `as_read`, since feature functions may have changed them.
+        """
         data = replace(
             self,
             key=key,
@@ -137,6 +141,8 @@ class Dataset:
         )
         if self.frame is not None:
             data = replace(data, frame=pd.concat([self.frame, frame[list(self.frame)]], ignore_index=True))
+        if self.timeline is not None:
+            data = replace(data, timeline=self.timeline.append(frame if as_read is None else as_read))
         if self.parents is not None:
             added = to_float32(frame[self.parents.names].to_numpy().T, self.parents.ranges, len(frame))
             values = np.vstack([self.parents.values, added])
@@ -176,7 +182,7 @@ def build_dataset(
         skipped: The kinds of automatic feature to do without.
     """
     y, weights = _labels_and_weights(competition)
-    preprocessor = Preprocessor(skipped=skipped)
+    preprocessor = Preprocessor(skipped=skipped if folds.forecast is None else skipped | NOT_IN_FORECASTS)
     duplicates = later_copies(competition) if folds.groups is not None else None
     base = preprocessor.fit_transform(frame, len(y), competition.id_column, folds.times is not None, duplicates)
     sample = subsample(base.numbers)
@@ -210,7 +216,17 @@ def build_dataset(
         duplicate_rows=duplicates,
         quantile=competition.metric.quantile,
         id_column=competition.id_column,
+        timeline=_timeline(competition, folds),
     )
+
+
+def _timeline(competition: Competition, folds: Folds) -> Timeline | None:
+    if folds.forecast is None:
+        return None
+    timeline = Timeline.of(folds.forecast, competition.train)
+    if competition.extra is not None:
+        timeline = timeline.append(competition.extra)
+    return timeline.append(competition.test)
 
 
 def _bins_per_column(row_count: int, column_count: int) -> int:

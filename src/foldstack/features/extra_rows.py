@@ -11,6 +11,7 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.scaling import Float32Range, subsample
 from foldstack.folds.folds import Folds
 from foldstack.folds.groups import is_timestamp
+from foldstack.folds.time_folds import named_axis
 
 COMPARED_BITS = 14  # of a fraction: about four digits
 MAX_DECIMALS = 6  # a file that was rounded further matches within those bits
@@ -88,6 +89,10 @@ def _split_values(
     for of_train, of_extra in named:
         if of_train is not None and of_train.name == folds.column:
             in_train, in_extra = of_train, of_extra
+    if folds.forecast is not None:  # in steps, since each series may end at its own date
+        in_train, in_extra = (pd.Series(folds.forecast.locate(rows)[1]) for rows in (competition.train, extra))
+    elif in_train is None and folds.times is not None and (axis := named_axis(competition, str(folds.column))):
+        in_train, in_extra = (pd.Series(axis.read(rows)) for rows in (competition.train, extra))
     if in_train is None or in_extra is None or in_extra.isna().all():
         return in_train, None
     if folds.times is None and is_timestamp(in_train):

@@ -9,6 +9,7 @@ import numpy as np
 from foldstack.core import serialization
 from foldstack.core.files import bytes_digest
 from foldstack.core.serialization import stored_as
+from foldstack.features.baselines import NO_BASELINE, Baseline, BaselineValues, baseline_values, fit_baseline
 from foldstack.features.dataset import Dataset, FoldSpec
 from foldstack.features.generators import BUILT_IN
 from foldstack.features.generators.base import Cached, FeatureGenerator, FeatureStep, TrainingFold, uncached
@@ -34,6 +35,8 @@ class FoldTable(Table):
     """A table, with the steps that a saved model keeps in order to make the same columns for new rows."""
 
     steps: FoldSteps = ()
+    baseline: Baseline = NO_BASELINE
+    baseline_values: BaselineValues | None = None
 
 
 def fold_table(
@@ -43,6 +46,7 @@ def fold_table(
     generators: Sequence[FeatureGenerator] = (),
     cached: Cached = uncached,
     steps: FoldSteps | None = None,
+    baseline: Baseline = NO_BASELINE,
 ) -> FoldTable:
     """The features of one fold.
 
@@ -54,6 +58,7 @@ def fold_table(
         cached: `cached(key, compute)` shares each generator's work between models and workers.
         steps: Those of a saved model. Nothing is then selected or fitted, and only rows outside the training rows
             get values.
+        baseline: What the model learns the difference from.
     """
     fold = TrainingFold(data, spec, generators, cached)
     results = []
@@ -73,7 +78,9 @@ def fold_table(
     if data.parents is not None:
         features = [Feature(name, (name,), is_original=True) for name in data.parents.names]
         blocks.append(FeatureBlock(features, data.parents.values, data.parents.scaler))
-    return FoldTable(data, view, blocks, tuple(fitted for fitted, _ in results))
+    baseline = fit_baseline(fold, baseline)
+    fitted_steps = tuple(fitted for fitted, _ in results)
+    return FoldTable(data, view, blocks, fitted_steps, baseline, baseline_values(fold, baseline))
 
 
 def _fit(generator: FeatureGenerator, fold: TrainingFold) -> tuple[FittedSteps, np.ndarray]:

@@ -51,6 +51,7 @@ class FeatureKind(StrEnum):
     TARGET_ENCODING = "target_encoding"
     INTERACTIONS = "interactions"
     FORMULAS = "formulas"
+    LAGS = "lags"
 
     @classmethod
     def parse(cls, names: Any) -> frozenset["FeatureKind"]:

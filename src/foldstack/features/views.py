@@ -38,6 +38,7 @@ MIN_PAIRED_LEVELS = 50
 DENSE_WEIGHT = 0.1  # a sparse row has length 1; unscaled columns beside it would be barely regularised
 CHUNK_ROWS = 100_000
 TYPICAL_ENCODINGS = 20
+TYPICAL_LAG_FEATURES = 50
 RESERVED_CHARACTERS = str.maketrans(dict.fromkeys('[]{}<":,', "_"))  # LightGBM or XGBoost refuses them in a name
 # scikit-learn's encoders and imputers fail on pd.NA.
 STRINGS_WITH_NAN = "string[pyarrow_numpy]" if pd.__version__ < "2.3" else pd.StringDtype("pyarrow", np.nan)
@@ -175,7 +176,9 @@ class Table:
     def expected_width(self) -> int:
         """An estimate of the dense columns, before any fold's generators have been fitted."""
         width = len(self._dense_features)
-        if self.view.is_encoded:
+        if self.data.timeline is not None:
+            width += TYPICAL_LAG_FEATURES * len(self.data.target.outputs)
+        elif self.view.is_encoded:
             width += min(TYPICAL_ENCODINGS, 2 * len(self.data.preprocessor.categoricals))
         if View.NEIGHBOURS in self.view:
             width += 2 * max(3, len(self.data.target.outputs))

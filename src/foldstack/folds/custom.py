@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.ids import checked_ids, positions
@@ -12,7 +11,8 @@ from foldstack.core.errors import InputError, listed
 from foldstack.folds.folds import NEVER_SCORED, Folds, SplitKind
 from foldstack.folds.groups import is_in_one_fold
 from foldstack.folds.strategy import choose_split, row_groups, with_structure
-from foldstack.folds.times import as_times, may_be_time
+from foldstack.folds.time_folds import is_time_ordered
+from foldstack.folds.times import time_axes
 from foldstack.io.raw_table import RawTable
 
 
@@ -36,13 +36,11 @@ def custom_folds(competition: Competition, labels: np.ndarray, reason: str) -> F
     if competition.group is not None:
         candidates.append((SplitKind.GROUPED, str(competition.group.name)))
     if labels.min() == NEVER_SCORED:  # as in time folds; the competitor may know of an order that test does not show
-        for name, values in competition.train.items():
-            if may_be_time(values) and values.count() and as_times(values) is not None:
-                candidates.append((SplitKind.TIME, str(name)))
+        candidates += [(SplitKind.TIME, axis.name) for axis in time_axes(competition.train)]
 
     for kind, column in candidates:
         folds = with_structure(competition, labels, kind, column, reason)
-        if _is_time_ordered(folds) or (kind == SplitKind.GROUPED and _keeps_groups_whole(competition, folds)):
+        if _follows_its_column(competition, folds):
             return folds
     if expected.column:
         reason += f"; beware that they are not the {expected.kind} folds which {expected.column!r} calls for"
@@ -51,15 +49,9 @@ def custom_folds(competition: Competition, labels: np.ndarray, reason: str) -> F
     return with_structure(competition, labels, SplitKind.STRATIFIED, None, reason)
 
 
-def _is_time_ordered(folds: Folds) -> bool:
-    if folds.times is None or folds.scored.all():
-        return False
-    times_by_fold = pd.Series(folds.times).groupby(folds.labels)
-    starts, ends = times_by_fold.min().to_numpy(), times_by_fold.max().to_numpy()
-    return bool((ends[:-1] <= starts[1:]).all())
-
-
-def _keeps_groups_whole(competition: Competition, folds: Folds) -> bool:
+def _follows_its_column(competition: Competition, folds: Folds) -> bool:
+    if folds.times is not None:
+        return is_time_ordered(folds.times, folds.labels)
     return bool(is_in_one_fold(row_groups(competition, folds.column), folds.labels).all())
 
 
@@ -93,6 +85,7 @@ def read_labels(competition: Competition, path: Path) -> np.ndarray:
         row = int(rows[is_fold.argmin()])
         raise InputError(f"{table.place(row, column)}: {table.text(column).iloc[row]!r} is no fold. {fix}")
     used = np.unique(numbers[numbers >= 0])
-    if not 2 <= len(used) <= MAX_FOLDS:
+    is_holdout = len(used) == 1 and (numbers == NEVER_SCORED).any()
+    if not (is_holdout or 2 <= len(used) <= MAX_FOLDS):
         raise InputError(f"{path}, column {column!r}: {len(used)} different folds. Use from 2 to {MAX_FOLDS}.")
     return np.where(numbers < 0, NEVER_SCORED, np.searchsorted(used, numbers))

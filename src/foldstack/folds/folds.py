@@ -7,9 +7,12 @@ import numpy as np
 
 from foldstack.core.errors import InputError
 from foldstack.core.serialization import stored_as
+from foldstack.folds.forecast import Forecast
 from foldstack.folds.splitters import grouped_split, stratified_split, time_split
 
 NEVER_SCORED = -1  # the fold of a row that is only trained on
+HOLDOUT_PARTS = 5  # an inner holdout is one of so many parts
+MAX_HOLDOUT_SHARE = 1 / 3  # of a forecast's training rows
 
 
 @stored_as("split_kind")
@@ -59,6 +62,9 @@ class Folds:
         key: A digest of the kind, labels, groups and times. Results are comparable when it is equal.
         reason: Why this split was chosen, as it is printed.
         strata: Each row's class or target quantile, which inner splits keep in balance.
+        forecast: The series and time steps, when test continues them.
+        steps: For a forecast, each row's time step; the last is 0.
+        gap: For a forecast, the steps that are left out between a fold's training and validation rows.
     """
 
     labels: np.ndarray
@@ -69,6 +75,9 @@ class Folds:
     key: str = ""
     reason: str = ""
     strata: np.ndarray | None = None
+    forecast: Forecast | None = None
+    steps: np.ndarray | None = None
+    gap: int = 0
 
     @property
     def count(self) -> int:
@@ -83,7 +92,29 @@ class Folds:
     def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions of a fold's training rows, and of its validation rows."""
         is_training = self.labels < fold if self.kind == SplitKind.TIME else self.labels != fold
-        return np.flatnonzero(is_training), np.flatnonzero(self.labels == fold)
+        validation = np.flatnonzero(self.labels == fold)
+        return self._before_gap(np.flatnonzero(is_training), validation), validation
+
+    def inner_holdout(self, fold: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """A fold's training rows, split into training and validation rows as the fold itself is."""
+        rows, validation = self.split(fold)
+        if self.steps is None:
+            inner_folds = self.inner_split(rows, HOLDOUT_PARTS, seed)
+            is_held_out = inner_folds == inner_folds.max()
+        else:
+            steps = self.steps[rows]
+            block = np.ptp(self.steps[validation]) + 1
+            is_held_out = steps > max(steps.max() - block, np.quantile(steps, 1 - MAX_HOLDOUT_SHARE))
+        if is_held_out.all() or not is_held_out.any():
+            return rows, rows
+        return self._before_gap(rows[~is_held_out], rows[is_held_out]), rows[is_held_out]
+
+    def _before_gap(self, training: np.ndarray, validation: np.ndarray) -> np.ndarray:
+        if self.steps is None or not self.gap:
+            return training
+        steps = self.steps[training]
+        last_step = self.steps[validation].min() - self.gap - 1
+        return training[steps <= max(last_step, np.median(steps))]  # a long gap must not take most of the history
 
     def other_folds(self, fold: int) -> list[int]:
         """The folds whose scores may inform a choice that is scored on this one. With time folds, the earlier ones."""
@@ -114,6 +145,7 @@ class Folds:
         return stratified_split(strata, count, seed)  # also for a single group or time, which cannot be kept whole
 
     def describe(self) -> str:
-        """One line: how many folds, of which kind, and why."""
+        """How many folds there are, of which kind and why, and what is forecast."""
         by_column = "" if self.column is None else f" by {self.column!r}"
-        return f"Folds: {self.count}, {self.kind}{by_column}, because {self.reason}."
+        line = f"Folds: {self.count}, {self.kind}{by_column}, because {self.reason}."
+        return line if self.forecast is None else f"{self.forecast.describe()}\n{line}"

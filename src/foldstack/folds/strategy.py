@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
-from foldstack.core.errors import InputError, listed
+from foldstack.core.errors import InputError
 from foldstack.folds.duplicates import find_duplicates
 from foldstack.folds.folds import Folds, Split, SplitKind
 from foldstack.folds.groups import (
@@ -24,11 +24,8 @@ from foldstack.folds.splitters import (
     stratified_grouped_split,
     stratified_split,
     target_strata,
-    time_split,
 )
-from foldstack.folds.times import as_times, find_time_column
-
-FIRST_BLOCK_SHARE = 0.4  # trains the first time fold; with less, its score says little about a model of all the rows
+from foldstack.folds.time_folds import find_time_axis, named_axis, time_labels, with_times
 
 
 class SplitChoice(NamedTuple):
@@ -40,32 +37,29 @@ class SplitChoice(NamedTuple):
 
 def compute_folds(competition: Competition, split: Split, count: int) -> Folds:
     """`count` folds of the kind that is asked for, or fewer when there are too few groups or times."""
-    seed = competition.settings.seed
     kind, column, reason, whole_share = choose_split(competition, split.kind, count)
-    strata = _strata(competition)
     if kind == SplitKind.TIME:
-        units = "different times"
-        times = _row_times(_required_column(competition, column))
-        labels = time_split(times, count + 1, FIRST_BLOCK_SHARE) - 1  # the first block is never scored
+        labels, remark = time_labels(competition, str(column), count)
     elif kind == SplitKind.GROUPED:
-        units = "groups"
-        groups = Groups(row_groups(competition, column), whole_share)
-        codes = groups.codes
-        if whole_share < 1:
-            codes = keep_some_whole(groups, _subgroups(competition, column), seed)
-        splitter = stratified_grouped_split if competition.target.is_classification else grouped_split
-        labels = splitter(codes, strata, count, seed)
+        labels, remark = _group_labels(competition, column, whole_share, count)
     else:
-        units = "rows"
         _check_enough_rows(len(competition.y), count)
-        labels = stratified_split(strata, count, seed)
+        labels, remark = stratified_split(_strata(competition), count, competition.settings.seed), ""
+    return with_structure(competition, labels, kind, column, reason + remark)
 
-    made_count = labels.max() + 1
-    if made_count < 2:
-        raise InputError(f"The training file has too few {units} in {column!r} to make two folds. Name another column.")
-    if made_count < count:
-        reason += f"; there are too few {units} for {count} folds"
-    return with_structure(competition, labels, kind, column, reason)
+
+def _group_labels(
+    competition: Competition, column: str | None, whole_share: float, count: int
+) -> tuple[np.ndarray, str]:
+    seed = competition.settings.seed
+    groups = row_groups(competition, column)
+    if whole_share < 1:
+        groups = keep_some_whole(Groups(groups, whole_share), _subgroups(competition, column), seed)
+    splitter = stratified_grouped_split if competition.target.is_classification else grouped_split
+    labels = splitter(groups, _strata(competition), count, seed)
+    if labels.max() < 1:
+        raise InputError(f"The training file has too few groups in {column!r} to make two folds. Name another column.")
+    return labels, "" if labels.max() + 1 == count else f"; there are too few groups for {count} folds"
 
 
 def _check_enough_rows(row_count: int, fold_count: int) -> None:
@@ -91,8 +85,8 @@ def choose_split(competition: Competition, kind: SplitKind, count: int) -> Split
     if allows_groups and competition.group is not None:
         return SplitChoice(SplitKind.GROUPED, str(competition.group.name), "competition.toml sets group")
 
-    if allows_time and (column := find_time_column(competition)):
-        return SplitChoice(SplitKind.TIME, column, "test comes after train")
+    if allows_time and (axis := find_time_axis(competition)):
+        return SplitChoice(SplitKind.TIME, axis.name, "test comes after train")
     if allows_groups and (choice := _new_groups(competition, count) or _duplicates(competition)):
         return choice
 
@@ -141,6 +135,8 @@ def split_column(competition: Competition, name: str) -> pd.Series | None:
     for column in (competition.time, competition.group):
         if column is not None and column.name == name:
             return column
+    if name not in competition.train and (axis := named_axis(competition, name)):
+        return pd.Series(axis.read(competition.train), name=name)  # a time that is spread over several columns
     return competition.train.get(name)
 
 
@@ -150,7 +146,7 @@ def with_structure(
     """Folds that know the groups, times and strata which their inner splits must respect."""
     folds = Folds(labels, kind, column, reason=reason, strata=_strata(competition))
     if kind == SplitKind.TIME:
-        return replace(folds, times=_row_times(_required_column(competition, column)))
+        return with_times(competition, folds)
     if kind == SplitKind.GROUPED:
         groups = row_groups(competition, column)
         if not is_in_one_fold(groups, labels).all():  # the folds mirror a test set that is only partly new
@@ -164,16 +160,12 @@ def _strata(competition: Competition) -> np.ndarray:
     return target_strata(competition.y, competition.target.is_classification)
 
 
-def _required_column(competition: Competition, name: str | None) -> pd.Series:
-    values = split_column(competition, str(name))
-    assert values is not None
-    return values
-
-
 def row_groups(competition: Competition, column: str | None) -> np.ndarray:
     """The column's groups or, without one, the sets of duplicates."""
     if column is not None:
-        return group_codes(_required_column(competition, column))
+        values = split_column(competition, column)
+        assert values is not None
+        return group_codes(values)
     duplicates = find_duplicates(competition)
     return np.arange(len(competition.train)) if duplicates is None else duplicates.codes
 
@@ -181,13 +173,3 @@ def row_groups(competition: Competition, column: str | None) -> np.ndarray:
 def _subgroups(competition: Competition, column: str | None) -> np.ndarray:
     """What stays together inside a group that is divided: duplicates, or nothing."""
     return np.arange(len(competition.train)) if column is None else row_groups(competition, None)
-
-
-def _row_times(values: pd.Series) -> np.ndarray:
-    times = as_times(values)
-    if times is None or np.isnan(times).all():
-        raise InputError(
-            f"The training file's column {values.name!r} holds neither dates nor numbers ({listed(values.iloc[:3])}), "
-            "so it cannot order the folds. Write it as dates, or name another column with --time."
-        )
-    return np.nan_to_num(times, nan=np.nanmin(times))  # an undated row counts as earliest, and is never scored

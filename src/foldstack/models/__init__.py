@@ -7,6 +7,7 @@ from foldstack.features.views import View
 from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, FoldSize, Model
 from foldstack.models.catboost import CatBoost
 from foldstack.models.conversion import HOW_TO_UPGRADE, as_model
+from foldstack.models.forecasters import ExponentialSmoothing, GlobalBooster, SeasonalNaive
 from foldstack.models.gaussian_process import GaussianProcess
 from foldstack.models.lightgbm import LightGBM
 from foldstack.models.linear import Linear
@@ -24,6 +25,7 @@ __all__ = [
     "CatBoost",
     "EarlyStopping",
     "Estimator",
+    "ExponentialSmoothing",
     "ExtraTrees",
     "FitContext",
     "FitResult",
@@ -31,12 +33,14 @@ __all__ = [
     "FoldSize",
     "Function",
     "GaussianProcess",
+    "GlobalBooster",
     "GradientBoosting",
     "LightGBM",
     "Linear",
     "Model",
     "ModelSkipped",
     "RandomForest",
+    "SeasonalNaive",
     "Transformer",
     "Tree",
     "View",

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from foldstack.core.errors import InputError, ModelSkipped, listed
+from foldstack.features.baselines import AUTO_BASELINE, NO_BASELINE, Baseline
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss, training_loss
 from foldstack.models.input_columns import InputColumns
 
 DEVICE_PARAMETERS = ("device", "device_type", "task_type", "tree_method", "predictor")
 SEED_STRIDE = 1009  # more than there are folds, so that no two fits share a seed
+OBJECTIVE_NAME = re.compile("objective(_type)?|app(lication)?|loss(_function)?|criterion")
+POSITIVE_TARGET_LOSS = re.compile("poisson|tweedie|gamma|mape|squaredlog|msle|loglin|logistic|entropy", re.IGNORECASE)
 MIN_IMPROVEMENT = 1e-4  # relative; without it, a loss that creeps towards its floor would never stop a fit
 
 
@@ -228,6 +232,9 @@ class Model:
         needs_holdout: `FitContext.valid` is a part of the fold's training rows, which it may use as it likes.
         uses_gpu: It can train on `FitContext.device`.
         runs_by_default: `foldstack run` trains it even when `--models` does not name it.
+        forecasts_only: It is skipped when the data is no forecast.
+        baseline: What it learns the difference from; `train(model, baseline=...)` sets it. The built-in families
+            have `AUTO_BASELINE`, which is a forecast's own.
     """
 
     view = View.ENCODED
@@ -242,6 +249,8 @@ class Model:
     needs_holdout = False
     uses_gpu = False
     runs_by_default = True
+    forecasts_only = False
+    baseline = NO_BASELINE
 
     def __init__(self, view: View | str | None = None, **parameters: Any) -> None:
         self.view = as_view(view) or self.view
@@ -253,6 +262,15 @@ class Model:
 
     def check(self, size: FoldSize) -> None:
         """Raise `ModelSkipped` if the family does not suit data of this size."""
+
+    @property
+    def usable_baseline(self) -> Baseline:
+        """A Poisson loss, the script's own objective and monotone constraints are about the target, not a residual."""
+        for name, value in self.parameters.items():
+            is_of_target = not isinstance(value, str) or POSITIVE_TARGET_LOSS.search(value)
+            if (OBJECTIVE_NAME.fullmatch(name) and is_of_target) or name.startswith("monoton"):
+                return NO_BASELINE if self.baseline == AUTO_BASELINE else self.baseline
+        return self.baseline
 
     def notes(self, is_weighted: bool) -> list[str]:
         """What the competitor should know before it trains, such as that it cannot use the rows' weights."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import FitContext, Fitted, Model
 
@@ -45,6 +46,7 @@ class Booster(Model):
     shift_free_objectives: ClassVar[tuple[str, ...]]  # those whose fit follows its offset only
     in_target_units: ClassVar[tuple[str, ...]]  # parameters that a scaled target would change the meaning of
     from_classifier = False  # made from the library's classifier, so it fits classes even to a numeric target
+    baseline = AUTO_BASELINE
 
     @classmethod
     def aliases(cls, names: Iterable[str]) -> dict[str, str]:

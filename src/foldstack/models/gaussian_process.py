@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from foldstack.core.serialization import stored_as
+from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.features.views import View
 from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, FoldSize, Model, require_at_most
 
@@ -40,6 +41,7 @@ class GaussianProcess(Model):
     iterative = True
     multi_output = True
     standardises_target = True
+    baseline = AUTO_BASELINE
 
     def __init__(
         self,

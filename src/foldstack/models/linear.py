@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from foldstack.core.serialization import stored_as
+from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.features.views import View
 from foldstack.models.base import (
     DEFAULT,
@@ -40,6 +41,7 @@ class Linear(Model):
 
     view = View.SPARSE
     iterative = True
+    baseline = AUTO_BASELINE
 
     def __init__(
         self, view: View | str | None = None, *, C: float | Sequence[float] = DEFAULT, **parameters: Any

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from foldstack.core.serialization import stored_as
+from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, Model, probabilities
@@ -44,6 +45,7 @@ class MLP(Model):
     iterative = True
     multi_output = True
     standardises_target = True
+    baseline = AUTO_BASELINE
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from foldstack.core.serialization import stored_as
+from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import (
@@ -34,6 +35,7 @@ class SklearnFamily(Model):
     module: ClassVar[str]  # within sklearn
     classifier: ClassVar[str]
     regressor: ClassVar[str]
+    baseline = AUTO_BASELINE
 
     @property
     def standardises_target(self) -> bool:  # type: ignore[override]

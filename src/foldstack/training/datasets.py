@@ -29,6 +29,7 @@ from foldstack.core.user_code import UserModule, load_module, working_in
 from foldstack.features.custom import AddFeatures, with_own_features
 from foldstack.features.dataset import Dataset, build_dataset
 from foldstack.features.generators.custom import custom_generators
+from foldstack.features.generators.lags import without_vanishing_columns
 from foldstack.features.preprocessing import FeatureKind
 from foldstack.features.views import View
 from foldstack.folds.folds import Folds
@@ -142,7 +143,7 @@ class Datasets:
             files |= spec.script.files
         options = spec.features_key(), spec.drop, spec.stack_on, self._keeps_frame(spec)
         shared = shared_inputs(self.competition, self.folds).values
-        return fingerprint_of(files, **shared, options=options, library=library_code("features"))
+        return fingerprint_of(files, **shared, options=options, library=library_code("features", "forecasting"))
 
     def _keeps_frame(self, spec: TrainSpec) -> bool:
         return View.RAW in spec.model.view or bool(self.shared.generators(spec.generators))
@@ -159,6 +160,7 @@ class Datasets:
         competition, folder = self.competition, self.competition.folder
         functions = self.shared.functions(spec.features)
         frame = feature_frame(competition, competition.test, competition.test_ids, functions, spec.drop)
+        frame = without_vanishing_columns(frame, competition, self.folds)
         # By content, so that features which come out differently never replace those of a saved model.
         key = digest(inputs.key, values_digest(frame))
         parents = self._parent_columns(spec, len(frame)) if spec.stack_on else None

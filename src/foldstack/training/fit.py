@@ -14,9 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from foldstack.core import serialization
 from foldstack.core.serialization import stored_as
+from foldstack.features.baselines import NO_BASELINE, Baseline
 from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
-from foldstack.features.fold_table import FoldSteps, fold_table
-from foldstack.features.views import Table, View
+from foldstack.features.fold_table import FoldSteps, FoldTable, fold_table
+from foldstack.features.views import View
 from foldstack.metrics.target import Task
 from foldstack.models.base import SEED_STRIDE, EarlyStopping, FitContext, FitResult, LabelledRows, Model
 from foldstack.models.input_columns import InputColumns
@@ -53,8 +54,9 @@ class FoldModel:
     view: View
     feature_steps: FoldSteps
     models: list[TargetModel]
+    baseline: Baseline = NO_BASELINE
 
-    def predict(self, table: Table, rows: np.ndarray, device: str) -> np.ndarray:
+    def predict(self, table: FoldTable, rows: np.ndarray, device: str) -> np.ndarray:
         """The mean over the seeds, on the scale of the metric's transform."""
         x, n_outputs = table.take(rows), len(table.data.target.outputs)
         total, counts = np.zeros((len(rows), n_outputs)), np.zeros(n_outputs)
@@ -63,6 +65,8 @@ class FoldModel:
             counts[model.outputs] += 1
         if not np.isfinite(total).all():
             raise ValueError("the model predicted NaN or infinity")
+        if table.baseline_values is not None:
+            return table.baseline_values.restore(total / counts, rows)
         return total / counts
 
 
@@ -83,12 +87,14 @@ def fit_fold(context: WorkerContext, data: Dataset, spec: FitSpec) -> FoldResult
     """Fit, and predict too unless the number of iterations has yet to be chosen: `predict_fold` then follows."""
     import_module(spec.model.library)  # neither this nor the shared features count as the model's time
     data = data.with_nested_oof(spec.nested_oof)
-    table = fold_table(data, spec.fold, spec.model.view, spec.generators, context.cached)
+    table = fold_table(
+        data, spec.fold, spec.model.view, spec.generators, context.cached, None, spec.model.usable_baseline
+    )
     start = time.monotonic()
     stops_early = spec.model.iterative and spec.iterations is None
     with _thread_limit(context):
         models, results = _fit_all(context, table, spec, stops_early)
-        model = FoldModel(spec.fold, spec.model.view, table.steps, models)
+        model = FoldModel(spec.fold, spec.model.view, table.steps, models, table.baseline)
         valid, test = (None, None) if stops_early else _predict(context, table, model, spec.predicts_test)
     stoppings: list[EarlyStopping | None] = [result.stopping for result in results]
     return FoldResult(
@@ -113,7 +119,7 @@ def predict_fold(
 ) -> FoldResult:
     """Truncate an early-stopped fold to the iterations that were chosen for it, and predict."""
     model: FoldModel = serialization.loads(fit.model, allow_pickle=True)
-    table = fold_table(data, model.fold, model.view, generators, context.cached)
+    table = fold_table(data, model.fold, model.view, generators, context.cached, None, model.baseline)
     start = time.monotonic()
     pairs = zip(model.models, iterations, strict=True)
     model = replace(model, models=[replace(each, fitted=each.fitted.truncated(count)) for each, count in pairs])
@@ -130,17 +136,17 @@ def predict_saved(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the driver names the library versions that differ, once
         model: FoldModel = serialization.loads(model_bytes, allow_pickle=True)
-    table = fold_table(data, model.fold, model.view, generators, context.cached, model.feature_steps)
+    table = fold_table(data, model.fold, model.view, generators, context.cached, model.feature_steps, model.baseline)
     return model.predict(table, np.asarray(data.test_rows), context.device)
 
 
 def _fit_all(
-    context: WorkerContext, table: Table, spec: FitSpec, stops_early: bool
+    context: WorkerContext, table: FoldTable, spec: FitSpec, stops_early: bool
 ) -> tuple[list[TargetModel], list[FitResult]]:
     """The fits of a fold, each with an equal share of its time."""
     data = table.data
     start, seconds = time.monotonic(), min(spec.seconds, context.time_slice.seconds())
-    train_rows, valid_rows = _training_rows(data, spec), data.split(spec.fold)[1]
+    train_rows, valid_rows = _training_rows(table, spec), data.split(spec.fold)[1]
     if spec.model.needs_holdout:
         train_rows, valid_rows = _split_holdout(data, train_rows)
     shared = FitContext(
@@ -173,8 +179,11 @@ def _fit_all(
     return models, results
 
 
-def _training_rows(data: Dataset, spec: FitSpec) -> np.ndarray:
+def _training_rows(table: FoldTable, spec: FitSpec) -> np.ndarray:
+    data, baseline = table.data, table.baseline_values
     rows = data.split(spec.fold)[0]
+    if baseline is not None and baseline.is_learnable[rows].any():
+        rows = rows[baseline.is_learnable[rows]]
     if spec.row_share < 1:
         rows = rows[np.random.default_rng(spec.seeds[0]).random(len(rows)) < spec.row_share]
     weights = data.weights_of(rows)
@@ -189,9 +198,12 @@ def _split_holdout(data: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     return (rows, rows) if is_holdout.all() else (rows[~is_holdout], rows[is_holdout])
 
 
-def _labelled(table: Table, rows: np.ndarray) -> LabelledRows:
-    data = table.data
-    return LabelledRows(table.take(rows), data.transform.forward(data.y[rows]), data.weights_of(rows))
+def _labelled(table: FoldTable, rows: np.ndarray) -> LabelledRows:
+    data, baseline = table.data, table.baseline_values
+    y, weights = data.transform.forward(data.y[rows]), data.weights_of(rows)
+    if baseline is not None:
+        y, weights = baseline.residuals(y, rows), baseline.reweighted(weights, rows, data.loss)
+    return LabelledRows(table.take(rows), y, weights)
 
 
 def _fit_seed(data: Dataset, fold: FoldSpec, seed: int) -> int:
@@ -205,7 +217,7 @@ def _thread_limit(context: WorkerContext) -> AbstractContextManager[Any]:
 
 
 def _predict(
-    context: WorkerContext, table: Table, model: FoldModel, predicts_test: bool
+    context: WorkerContext, table: FoldTable, model: FoldModel, predicts_test: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """For the validation rows and the test rows, in one call, since a function model trains anew at each."""
     valid_rows = table.data.split(model.fold)[1]
@@ -215,7 +227,7 @@ def _predict(
     return predictions[: len(valid_rows)], predictions[len(valid_rows) :]
 
 
-def _importances(table: Table, results: list[FitResult]) -> dict[str, float]:
+def _importances(table: FoldTable, results: list[FitResult]) -> dict[str, float]:
     """The mean share of each original column. A feature made from several counts for each of them equally."""
     given = [np.asarray(result.importances, float) for result in results if result.importances is not None]
     shares = [values / values.sum() for values in given if len(values) == len(table.features) and values.sum() > 0]

@@ -169,7 +169,7 @@ class Predictor:
                 predictions = self._predictions[parent]
                 frame = frame.assign(**prediction_columns(parent, data.target.outputs, data.transform, predictions))
             # Workers on a cluster keep each fold's features by this key.
-            return data.with_new_rows(frame, digest(data.key, values_digest(frame)))
+            return data.with_new_rows(frame, digest(data.key, values_digest(frame), values_digest(new.rows)), new.rows)
         except KeyError as fault:
             raise saved.unusable(f"the feature {fault} is no longer made") from None
 

@@ -83,6 +83,11 @@ class ScriptQueue(TrainingQueue):
         self.trainer = trainer
         for name, fault in self.failures.items():
             trainer.fail(name, fault)
+        if trainer.folds.forecast is None and not self.scripts.is_chosen:  # not worth a line in every other run
+            for spec in [spec for spec in self.asked if spec.model.forecasts_only]:
+                self.abandon(spec)
+                self.asked.remove(spec)
+                self.waiting[:] = [other for other in self.waiting if other.base_name != spec.name]
 
     def answer(self, spec: TrainSpec, record: Record | None) -> None:
         if paused := self._paused.pop(spec.base_name, None):

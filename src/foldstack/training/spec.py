@@ -1,5 +1,6 @@
 """What to train: a model with the options of its call to `train`, or a variant that the planner derived from one."""
 
+import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,11 @@ from foldstack.core.fingerprint import Files
 from foldstack.core.folder import script_name
 from foldstack.core.scripts import Arguments
 from foldstack.core.user_code import UserModule
+from foldstack.features.baselines import AUTO_BASELINE, NO_BASELINE, Baseline, BaselineFunction, Method
 from foldstack.features.custom import AddFeatures
 from foldstack.models import as_model
 from foldstack.models.base import Model
+from foldstack.models.forecasters import LocalForecaster
 from foldstack.store.records import Variant, model_key
 from foldstack.store.results import without_own_result
 
@@ -61,7 +64,7 @@ class TrainSpec:
             raise InputError("Give the model a name that can be a folder's, as in train(model, name='deep').")
         if not isinstance(arguments["seeds"], int) or arguments["seeds"] < 1:
             raise InputError(f"{name}: seeds is how many seeds to average, such as seeds=3.")
-        return cls(
+        spec = cls(
             name=name,
             model=as_model(arguments["model"], arguments["view"]),
             script=ScriptState.of(script, name) if script else None,
@@ -75,6 +78,26 @@ class TrainSpec:
             tuned=arguments["tuned"],
             space=script.variables.get("space") if script else None,
         )
+        return spec if arguments["baseline"] is None else spec._with_baseline(arguments["baseline"])
+
+    def _with_baseline(self, given: Any) -> "TrainSpec":
+        spec = replace(self, model=copy.copy(self.model))
+        if isinstance(given, bool):
+            spec.model.baseline = AUTO_BASELINE if given else NO_BASELINE
+        elif isinstance(given, LocalForecaster):
+            spec.model.baseline = given.baseline
+        elif isinstance(given, str):
+            spec.model.baseline = Baseline(Method.MODEL, given)
+            spec = replace(spec, stack_on=tuple(dict.fromkeys((*spec.stack_on, given))))
+        elif callable(given) and not isinstance(given, type):
+            spec.model.baseline = Baseline(Method.FUNCTION)
+            spec = replace(spec, generators=(*spec.generators, BaselineFunction(given)))
+        else:
+            raise InputError(
+                f"{self.name}: baseline is {_plain(given)}. Give a function of the rows, the name of a model that "
+                "another script trains, SeasonalNaive(), ExponentialSmoothing(), True or False."
+            )
+        return spec
 
     @property
     def base_name(self) -> str:
@@ -98,6 +121,8 @@ class TrainSpec:
         for option in ("seeds", "refit", "drop"):
             if getattr(self, option) != getattr(TrainSpec, option):
                 described[option] = getattr(self, option)
+        if self.model.baseline != type(self.model).baseline:
+            described["baseline"] = self.model.baseline.model or self.model.baseline.method.value
         return {name: _plain(value) for name, value in described.items()}
 
     def model_key(self) -> str:

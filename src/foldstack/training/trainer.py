@@ -14,6 +14,7 @@ from foldstack.core.errors import InputError, ModelSkipped
 from foldstack.core.files import digest
 from foldstack.core.fingerprint import Fingerprint, fingerprint_of
 from foldstack.core.tracebacks import shortest_traceback
+from foldstack.features.baselines import check_baseline
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.neighbours import check_neighbours, neighbour_seconds
 from foldstack.features.views import Table, View
@@ -164,11 +165,14 @@ class Trainer:
     def size(self, spec: TrainSpec) -> FoldSize | None:
         """One fold's work, or None when the model cannot be trained here, which it then says."""
         try:
+            if spec.model.forecasts_only and self.folds.forecast is None:
+                raise ModelSkipped("the data is no forecast")
             if find_spec(spec.model.library) is None and not self.compute.scheduler:
                 raise spec.model.missing_library(spec.model.library)
             data = self.datasets.get(spec, afresh=was_deleted(self.competition.folder, spec.name)).data
             size = _fold_size(spec, data, on_gpu=self.compute.device != "cpu" and spec.model.uses_gpu)
             spec.model.check(size)
+            check_baseline(data, spec.model.baseline)
             memory = cost_model(spec.model).memory(size)
             if self._scheduler and memory > MAX_MEMORY_ESTIMATE * self._scheduler.pool.memory:
                 raise ModelSkipped(f"one fold needs about {memory / 1e9:.0f} GB of memory")
@@ -177,7 +181,7 @@ class Trainer:
         except ModelSkipped as reason:
             self.fail(spec.name, reason)
         except Exception as fault:
-            if not (spec.has_own_features or spec.drop or spec.stack_on):
+            if not (spec.has_own_features or spec.drop or spec.stack_on or spec.model.baseline.is_named):
                 raise  # it would befall every model
             self.fail(spec.name, fault)
         return None

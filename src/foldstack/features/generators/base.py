@@ -13,6 +13,8 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset, FoldSpec
 from foldstack.features.preprocessing import Feature
 from foldstack.features.views import View
+from foldstack.forecasting.history import History
+from foldstack.forecasting.statistics import Statistics
 from foldstack.metrics.target import Task
 
 MAX_ENCODED_TARGETS = 9  # targets or classes; each costs a column per encoding
@@ -54,7 +56,7 @@ class FeatureGenerator(ABC):
         return type(self).__name__
 
     def is_used(self, data: Dataset, view: View) -> bool:
-        return view.is_encoded
+        return view.is_encoded and data.timeline is None  # a forecast has its lags instead
 
     @abstractmethod
     def fit_transform(self, fold: "TrainingFold") -> list[Generated]:
@@ -149,6 +151,18 @@ class TrainingFold:
     @cached_property
     def _transformed_y(self) -> np.ndarray:
         return self.data.transform.forward(self.y)
+
+    def history(self, column: int, is_transformed: bool = True) -> History:
+        """In a forecast: what each row of the dataset may know of one target."""
+        assert self.data.timeline is not None
+        y = self._transformed_y if is_transformed else self.y
+        return self.data.timeline.history(self.rows, y[:, column].astype(float), self.data.seed)
+
+    @cached_property
+    def statistics(self) -> list[Statistics]:
+        """In a forecast: those of each target's history."""
+        is_logged = self.data.transform.name != "identity"
+        return [Statistics(self.history(column), is_logged) for column in range(self.y.shape[1])]
 
     @property
     def is_time_ordered(self) -> bool:

@@ -21,6 +21,7 @@ from foldstack.core.files import bytes_digest
 from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
+from foldstack.features.generators.lags import LAG_FUNCTION, CustomLags
 from foldstack.features.preprocessing import Feature
 from foldstack.features.scaling import Float32Range, to_float32
 from foldstack.features.views import View
@@ -28,19 +29,24 @@ from foldstack.features.views import View
 TARGET_FUNCTION = "add_target_features"
 
 
-def custom_generators(variables: Mapping[str, Any], of_script: Sequence[Any] = ()) -> tuple["CustomGenerator", ...]:
+def custom_generators(variables: Mapping[str, Any], of_script: Sequence[Any] = ()) -> tuple[FeatureGenerator, ...]:
     """The generators of one model.
 
     Args:
-        variables: Those of features.py, where `add_target_features` and the list `generators` apply to all models.
+        variables: Those of features.py, whose `add_target_features`, `add_lag_features` and `generators` all
+            models get.
         of_script: What the script passed as `train(model, generators=...)`.
     """
     given = [*_as_list(variables.get("generators")), *_as_list(of_script)]
+    ready = [each for each in given if isinstance(each, FeatureGenerator)]
+    given = [each for each in given if not isinstance(each, FeatureGenerator)]
+    if variables.get(LAG_FUNCTION):
+        ready.append(CustomLags(variables[LAG_FUNCTION]))
     for transformer in given:
         _check(transformer)
     if variables.get(TARGET_FUNCTION):
         given.insert(0, _TargetFunction(variables[TARGET_FUNCTION]))
-    return tuple(CustomGenerator(transformer, index) for index, transformer in enumerate(given))
+    return (*(CustomGenerator(transformer, index) for index, transformer in enumerate(given)), *ready)
 
 
 def _as_list(value: Any) -> list[Any]:

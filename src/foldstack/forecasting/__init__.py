@@ -1,0 +1,1 @@
+"""Forecasting: what is known of each series at a forecast origin, and the features and methods that build on it."""
