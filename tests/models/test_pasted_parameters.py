@@ -168,25 +168,26 @@ def test_our_list_of_xgboosts_aliases_is_its_own():
 
     def configuration(parameters):
         learner = json.loads(xgboost.train(parameters, data, 1).save_config())["learner"]
-        return learner["generic_param"] | learner["gradient_booster"]["tree_train_param"]
+        settings = learner["generic_param"] | learner["gradient_booster"]["tree_train_param"]
+        return {name: value for name, value in settings.items() if value.replace(".", "", 1).isdigit()}
 
-    usual = configuration({})
-    numeric = [name for name, value in usual.items() if value.replace(".", "", 1).isdigit()]
-    probes = {
-        name: {"subsample": 0.5}.get(name, 0.5 if "colsample" in name or "sparse" in name else 3) for name in numeric
-    }
-    declared = set()
-    for name, value in probes.items():
-        if usual[name] in ("0", "1") and name in (
-            "validate_parameters",
-            "fail_on_invalid_gpu_id",
-            "seed_per_iteration",
-            "refresh_leaf",
-        ):
-            continue  # flags
-        changed = {other for other, now in configuration({name: value}).items() if now != usual[other]}
-        declared |= {frozenset(changed)} if len(changed) == 2 else set()
-    assert declared == {frozenset(pair) for pair in ALIASES.items() if pair[1] != "n_estimators"}
+    usual, declared = configuration({}), set()
+    flags = {"validate_parameters", "fail_on_invalid_gpu_id", "seed_per_iteration", "refresh_leaf"}
+    for name in usual.keys() - flags:
+        is_share = "sample" in name or "sparse" in name
+        probed = configuration({name: 0.5 if is_share else 3})
+        declared.add(frozenset(other for other in usual if probed[other] != usual[other]))
+    ours = {frozenset(pair) for pair in ALIASES.items() if pair[1] != "n_estimators"}
+    assert {names for names in declared if len(names) > 1} == ours
+
+
+def test_a_dart_model_is_refused_by_an_xgboost_older_than_the_one_that_trained_it(monkeypatch):
+    context = replace(context_for("binary"), train=LabelledRows(X, Y["binary"]))
+    dart, plain = (XGBoost(booster=booster, n_estimators=2).fit(context).fitted for booster in ("dart", "gbtree"))
+    monkeypatch.setattr(xgboost, "__version__", "3.1.0")
+    assert plain.predict(X).shape == (len(X),)
+    with pytest.raises(ValueError, match="DART model needs XGBoost"):
+        dart.predict(X)
 
 
 @pytest.mark.parametrize("family", ALIAS_GROUPS)

@@ -99,8 +99,8 @@ def test_targets_share_a_fit_only_if_the_same_rows_have_them():
 @pytest.mark.parametrize("model", [LightGBM(), MLP(hidden=(32,)), Ridge()], ids=name_of)
 def test_a_row_that_lacks_one_target_still_trains_the_others(tmp_path, model):
     table = rows(600).assign(y=lambda t: t.x1, z=lambda t: 100 + t.x2)
-    problem = Problem.of(tmp_path, table, "rmse", targets=("y", "z"))
-    problem.data.y[np.arange(500) % 4 > 0, 1] = np.nan
+    problem = Problem.of(tmp_path, table.assign(z=table.z.where(table.id % 4 == 0)), "rmse", targets=("y", "z"))
+    assert len(problem.data.y) == 500
     predictions = problem.fit(model).test
     assert explained(table.y[500:], predictions[:, :1]) > 0.9 and explained(table.z[500:], predictions[:, 1:]) > 0.6
 

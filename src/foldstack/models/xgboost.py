@@ -106,7 +106,13 @@ class XGBoost(Booster):
     @property
     def iterative(self) -> bool:  # type: ignore[override]
         """DART rescales its earlier trees and gblinear has none, so neither can be truncated."""
-        return self.settings.get("booster", "gbtree") == "gbtree"
+        return self.settings.get("booster") != "gblinear" and not self._is_dart
+
+    @property
+    def _is_dart(self) -> bool:
+        """In later versions its parameters alone turn it on."""
+        settings = self.settings
+        return bool(settings.get("booster") == "dart" or settings.get("rate_drop") or settings.get("one_drop"))
 
     @property
     def uses_gpu(self) -> bool:  # type: ignore[override]
@@ -142,6 +148,7 @@ class XGBoost(Booster):
             b"",
             n_classes=context.n_classes,
             is_linear=is_linear,
+            min_version=_version() if self._is_dart else (),
             predicts_logits=parameters["objective"].startswith("rank:") and context.n_classes > 0,
             missing=settings.get("missing", math.nan),
             levels=find_levels(context.train.x, self._categorical(context)) if has_categories else {},
@@ -220,6 +227,12 @@ class XGBoost(Booster):
         }
 
 
+def _version() -> tuple[int, ...]:
+    import xgboost
+
+    return tuple(int(part) for part in xgboost.__version__.split(".")[:2])
+
+
 def _is_early_stopping(callback: Any) -> bool:
     return type(callback).__name__ == "EarlyStopping"
 
@@ -260,12 +273,15 @@ class FittedXGBoost(FittedBooster):
     ubj: bytes  # XGBoost's own model format
     n_classes: int = 0
     is_linear: bool = False
+    min_version: tuple[int, ...] = ()  # XGBoost 3.2 loads the DART models of 3.4, and silently predicts wrongly
     predicts_logits: bool = False
     missing: float = math.nan
 
     def predict(self, x: Any) -> np.ndarray:
         import xgboost
 
+        if _version() < self.min_version:
+            raise ValueError(f"its DART model needs XGBoost {'.'.join(map(str, self.min_version))} or later")
         model = xgboost.Booster(model_file=bytearray(self.ubj))
         if self.is_linear:
             return self.link(model.predict(self.matrix(x, xgboost.DMatrix)))
