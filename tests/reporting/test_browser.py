@@ -18,6 +18,16 @@ from foldstack.commands.ui import ui
 from foldstack.core.errors import InputError
 from foldstack.models import LightGBM
 
+# Compare's tables are not all HTML tables, so a row is found by its place on the page.
+TEXTS_TO_THE_RIGHT = """label => {
+  const place = label.getBoundingClientRect(), middle = (place.top + place.bottom) / 2;
+  return [...document.querySelectorAll("body *")].filter(element => {
+    const box = element.getBoundingClientRect();
+    return !element.children.length && element.innerText && box.left > place.right
+      && box.top < middle && middle < box.bottom;
+  }).map(element => element.innerText.trim());
+}"""
+
 
 @contextmanager
 def serving(folder):
@@ -66,6 +76,7 @@ def test_a_weeks_work_in_the_real_mlflow_ui(tab, contest, monkeypatch):
     found = status(folder)
 
     tab.route("**/assistant/**", lambda route: route.abort())  # no part of tracking
+    tab.set_viewport_size({"width": 1400, "height": 3000})  # so that all of Compare is drawn
     with serving(folder) as address:
         tab.goto(address)
         table = [column(tab, name) for name in ("Run Name", "cv_score", "state")]
@@ -80,24 +91,21 @@ def test_a_weeks_work_in_the_real_mlflow_ui(tab, contest, monkeypatch):
         for position in (0, 1):
             tab.get_by_role("row").filter(has_text="lgbm").locator(".ag-checkbox-input").nth(position).check()
         tab.get_by_role("button", name="Compare").click()
-        tab.get_by_text("Comparing 2 Runs").first.wait_for()
+        tab.get_by_text("validation_loss", exact=True).wait_for()
 
         def compared(name):
-            row = tab.locator("tr").filter(has_text=name).first
-            row.scroll_into_view_if_needed()
-            return [text.strip() for text in row.locator("td").all_inner_texts()[-2:]]
+            return tuple(tab.get_by_text(name, exact=True).last.evaluate(TEXTS_TO_THE_RIGHT))
 
-        assert len(set(compared("file.features.py"))) == 2 and compared("n_estimators") == ["30", "30"]
-        assert list(map(float, compared("fold_score"))) == pytest.approx(
-            list(map(float, compared("cv_score"))), abs=2e-3
-        )
-        compare_page = tab.url
+        assert len(set(compared("file.features.py"))) == 2 and compared("n_estimators") == ("30", "30")
+        log_losses = pytest.approx(list(map(float, compared("cv_score"))), abs=2e-3)
+        for series in ("fold_score", "validation_loss"):
+            assert list(map(float, compared(series))) == log_losses
+        run_ids = compared("Run ID:")
         tab.go_back()
         assert [column(tab, name) for name in ("Run Name", "cv_score", "state")] == table
 
-        experiment = re.search(r"/experiments/\d+", address)[0]
-        newest = re.findall("[0-9a-f]{32}", compare_page.replace("%22", '"'))[0]
-        tab.goto(f"{address.partition('#')[0]}#{experiment}/runs/{newest}/artifacts/features.py")
+        edited = run_ids[[state for name, state in zip(names, states, strict=True) if name == "lgbm"].index("current")]
+        tab.goto(f"{address.partition('?')[0]}/{edited}/artifacts/features.py")
         tab.get_by_text("difference").first.wait_for()
 
         connection = HTTPConnection(urlsplit(address).netloc)
