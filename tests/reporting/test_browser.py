@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import socket
 import subprocess
