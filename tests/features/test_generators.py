@@ -52,13 +52,13 @@ def data(tmp_path_factory):
     rng = np.random.default_rng(0)
     table = rows(2500).assign(
         shop=[f"s{shop}" for shop in rng.integers(0, 600, 2500)],
-        item=rng.integers(0, 60, 2500) * 7,
-        user=rng.integers(0, 40, 2500) * 3,
+        item=rng.integers(0, 100, 2500) * 7,
+        user=rng.integers(0, 100, 2500) * 3,
         note=[f"w{a} w{b} w{c}" for a, b, c in rng.integers(0, 900, (2500, 3))],
     )
     signal = (
-        1.5 * rng.normal(size=421)[table.item]
-        + 1.5 * rng.normal(size=120)[table.user]
+        1.5 * rng.normal(size=700)[table.item]
+        + 1.5 * rng.normal(size=300)[table.user]
         + 1.5 * np.sign(table.x1 - table.x2)
     )
     return dataset(Contest(tmp_path_factory.mktemp("generators")), table.assign(y=(signal > 0).astype(int)))
@@ -115,7 +115,8 @@ def test_a_saved_step_gives_new_rows_the_values_that_they_had_as_test_rows(gener
 def test_a_table_from_saved_steps_equals_the_fitted_one(data):
     view = View.BINNED | View.NEIGHBOURS
     fitted = fold_table(data, FOLD, view, CUSTOM)
-    assert len({type(step) for block in fitted.steps for step in block.steps}) == 6
+    kinds = {type(step).__name__ for block in fitted.steps for step in block.steps}
+    assert kinds >= {"TargetEncoding", "CountEncoding", "Formula", "TextScore", "NeighbourDistances", "CustomFeatures"}
     steps = serialization.loads(serialization.dumps(fitted.steps, allow_pickle=False))
     test_rows = np.array(data.test_rows)
     np.testing.assert_array_equal(

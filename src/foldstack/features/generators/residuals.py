@@ -6,11 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from foldstack.features.scaling import Scaler
+from foldstack.features.scaling import Scaler, median_and_spread
 
 SIGNIFICANT = 2.5  # standard errors
 SMOOTHING = 5.0  # rows' worth of zero that is added to each level's mean residual
 CLIP_STDS = 4
+SCORE_DECIMALS = 4  # so that rounding errors do not decide between two candidates that group the rows alike
 RESCORE_BELOW = 0.9  # a candidate that has fallen below this share of the next one's score waits for its turn again
 QUANTILE_BINS, QUANTILE_SAMPLE_ROWS = 16, 512
 
@@ -28,7 +29,7 @@ BOOSTER_PARAMETERS = {
 MIN_BOOSTER_ROWS, MAX_BOOSTER_ROWS = 2000, 20_000
 MAX_BOOSTER_CELLS = 400_000
 MAX_BOOSTER_COLUMNS = 150
-SCREENING_SCALER_ROWS = 500
+SAMPLE_ROWS = 500
 TARGET_COMPONENTS = 2
 
 Candidate = TypeVar("Candidate")
@@ -45,10 +46,12 @@ def booster_residuals(x: np.ndarray, y: np.ndarray, seed: int) -> tuple[np.ndarr
     gains = np.zeros(x.shape[1])
     used = np.arange(x.shape[1])
     if len(used) > MAX_BOOSTER_COLUMNS:
-        covariances = centred[fitted].T @ Scaler.fit(x[:SCREENING_SCALER_ROWS]).transform(x[fitted])
+        covariances = centred[fitted].T @ Scaler.fit(x[:SAMPLE_ROWS]).transform(x[fitted])
         strongest_first = np.argsort(-np.abs(covariances).max(axis=0), kind="stable")
         used = np.sort(strongest_first[:MAX_BOOSTER_COLUMNS])
         x = x[:, used]
+    # LightGBM has a bin edge at 0, so a column's offset would change its bins.
+    x = x - np.array([median_and_spread(column)[0] for column in x[:SAMPLE_ROWS].T], np.float32)
     residuals = []
     for component in components.T:
         label = component / (component.std() or 1)
@@ -84,7 +87,9 @@ class ResidualScorer:
             pair_products = np.bincount(codes, residual) ** 2 - np.bincount(codes, square)
             statistic += level_weights @ pair_products
         null_variance = 2 * (self._variances @ self._variances) * (level_weights**2 @ (counts * (counts - 1.0)))
-        return float(statistic / np.sqrt(null_variance)) if null_variance else 0.0
+        if not null_variance:
+            return 0.0
+        return round(float(statistic / np.sqrt(null_variance)), SCORE_DECIMALS)
 
     def remove(self, codes: np.ndarray) -> None:
         """Subtract what each level's leave-one-out mean explains."""
@@ -99,6 +104,7 @@ class ResidualScorer:
         self, candidates: Sequence[Candidate], codes_of: Callable[[Candidate], np.ndarray], max_count: int
     ) -> list[Candidate]:
         """The best, then the best at what that leaves unexplained, and so on, so that no two are redundant."""
+        candidates = candidates[::-1]  # the queue is taken from its end, and the first should win a tie
         queue = sorted((self.score(codes_of(candidate)), index) for index, candidate in enumerate(candidates))
         selected: list[Candidate] = []
         while queue and queue[-1][0] > SIGNIFICANT and len(selected) < max_count:
