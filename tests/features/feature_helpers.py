@@ -10,12 +10,12 @@ from foldstack.folds.fold_file import ensure_folds
 FOLD = FoldSpec(0)
 
 
-def dataset(contest, table, metric="auc", **options):
+def dataset(contest, table, metric="auc", parent_predictions=None, **options):
     """The last fifth of the table is test."""
     contest.write(*split(table, len(table) // 5))
     competition = load_competition(contest.folder, metric=metric, **options)
     frame = pd.concat([competition.train, competition.extra, competition.test], ignore_index=True)
-    return build_dataset("key", competition, ensure_folds(competition), frame, True)
+    return build_dataset("key", competition, ensure_folds(competition), frame, True, parent_predictions)
 
 
 def features(data, view, generators=(), spec=FOLD):

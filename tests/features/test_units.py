@@ -11,6 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from foldstack import View
+from foldstack.features.baselines import Baseline, Method
+from foldstack.features.fold_table import fold_table
 from foldstack.features.generators.custom import custom_generators
 from foldstack.features.scaling import Float32Range, Scaler
 from foldstack.metrics.target import Target, Task
@@ -75,6 +77,14 @@ def test_a_difference_of_two_timestamps_keeps_its_seconds(contest):
     table = pd.DataFrame({"id": range(3000), "start": start, "end": start + duration, "y": duration})
     differences = features(dataset(contest, table, "rmse"), View.ENCODED).filter(like=" - ")
     assert differences.corrwith(table.y).abs().max() > 0.9999
+
+
+def test_another_models_predictions_keep_their_precision_as_a_feature_and_as_a_baseline(contest):
+    table = rows().assign(y=lambda t: 1.7e9 + 10 * t.x1)
+    data = dataset(contest, table, "rmse", parent_predictions={"oof:first:y": table.y.to_numpy()})
+    assert features(data, View.SCALED)["oof:first:y"].corr(table.x1) > 0.99
+    offsets = fold_table(data, FOLD, View.PLAIN, baseline=Baseline(Method.MODEL, "first")).baseline_values.offsets
+    np.testing.assert_allclose(offsets[:, 0], table.y, rtol=0, atol=1e-4)
 
 
 def test_a_row_that_lacks_one_target_counts_for_the_others(contest):

@@ -149,7 +149,10 @@ def _given_values(fold: TrainingFold, baseline: Baseline) -> np.ndarray:
         parents = fold.data.parents
         assert parents is not None
         names = [f"oof:{baseline.model}:{output}" for output in fold.data.target.outputs]
-        return parents.values[:, [parents.names.index(name) for name in names]].astype(float)
+        positions = [parents.names.index(name) for name in names]
+        return np.column_stack(
+            [parents.ranges[position].inverse(parents.values[:, position]) for position in positions]
+        )
     for generator in fold.custom_generators:
         if isinstance(generator, BaselineFunction):
             return generator.values(fold)
