@@ -91,9 +91,10 @@ def test_test_may_begin_inside_train(contest):
     assert (folds.forecast.gap, folds.forecast.horizon) == (0, 20)
 
 
-def test_each_series_may_end_at_its_own_date(contest):
+@pytest.mark.parametrize("weeks_apart", [70, 300])
+def test_each_series_may_end_at_its_own_date(contest, weeks_apart):
     table = panel(pd.date_range("2020-01-05", periods=200, freq="W"))
-    table["date"] += pd.to_timedelta(table.shop.map({"a": 0, "b": 70, "c": 140}), "W")
+    table["date"] += pd.to_timedelta(table.shop.map({"a": 0, "b": 1, "c": 2}) * weeks_apart, "W")
     folds = folds_of(contest, table[:-60], table[-60:])
     assert "its own date" in folds.describe() and np.bincount(folds.labels + 1)[1:].tolist() == [60] * 5
 
@@ -122,6 +123,12 @@ def test_later_rows_that_continue_no_series_get_plain_time_folds(contest, form):
         table["y"] = (table.y > 0).astype(int)
     folds = folds_of(contest, table[:-60], table[-60:], "auc" if form == "classes" else "rmse")
     assert folds.kind == "time" and folds.forecast is None and (~folds.scored).mean() == pytest.approx(0.4, abs=0.02)
+
+
+def test_irregular_epoch_times_are_found_under_any_name(contest):
+    table = panel(np.arange(200)).drop(columns="date")
+    table["posted"] = 1_600_000_000 + np.random.default_rng(0).integers(1, 99_999, 600).cumsum()
+    assert folds_of(contest, table[:-60], table[-60:]).column == "posted"
 
 
 def test_ids_that_look_like_epoch_times_are_none(contest):

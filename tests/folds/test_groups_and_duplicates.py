@@ -73,6 +73,12 @@ def test_copies_stay_in_one_fold_and_in_one_inner_fold(contest, form, columns):
     assert (inner > 1).mean() < 0.01
 
 
+def test_test_rows_that_are_close_by_chance_count_as_no_copies(contest):
+    train, test = split(noise(800, 2), 300)
+    train = jittered(copies(train), 0.01)
+    assert share_seen_in_training(train.origin, folds_of(contest, train, test)) < 0.03
+
+
 def test_copies_do_not_make_noise_look_predictable(contest):
     train, test = split(noise(800), 300)
     train = jittered(copies(train), 0.001)

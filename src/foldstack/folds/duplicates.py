@@ -85,7 +85,9 @@ def _near_duplicates(train: np.ndarray, test: np.ndarray, codes: np.ndarray) -> 
     clusters = _clusters(tree, radius * np.sqrt(GAP))[codes]  # the middle of the gap, to take in the stragglers
     if np.bincount(clusters).max() > MAX_CLUSTER_SHARE * len(clusters):
         return None
-    return Groups(clusters, excess_share(np.mean(test_distances > radius), np.mean(train_distances > radius)))
+    # Neighbours by chance are at least as many again in the gap, whereas copies end before it.
+    within, in_gap = np.histogram(test_distances, [0, radius, GAP * radius])[0] / len(test_distances)
+    return Groups(clusters, excess_share(1 - max(0, within - in_gap), np.mean(train_distances > radius)))
 
 
 def _duplicate_radius(train_distances: np.ndarray, test_distances: np.ndarray) -> float | None:

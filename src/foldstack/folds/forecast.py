@@ -15,7 +15,7 @@ SHORTEST_MONTH = 28 * DAY - 3600  # less the hour that summer time takes
 UNIT_NAMES = ((WEEK, "week"), (DAY, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 COMMON_SEASONS = (4, 7, 12, 24, 52)  # tried on a time that has no calendar
 MIN_SEASONAL_CORRELATION = 0.2
-LATE_QUANTILE = 0.55  # of train's times; a cheap way out for a test set that was drawn at random
+MIN_TEST_PERCENTILE = 55  # among train's times, on average; a cheap way out for a test set that was drawn at random
 PROBE_ROWS = 100_000
 MIN_UNIQUE_SHARE = 0.99  # of the rows, by series and time; a clock change or a faulty export repeats a few
 REDUNDANT_SHARE = 0.999  # a column without which this share stays unique is no key
@@ -89,12 +89,25 @@ def find_forecast(competition: Competition, axis: TimeAxis) -> Forecast | None:
     train_times, test_times = axis.read(train), axis.read(test)
     if max(np.isnan(train_times).mean(), np.isnan(test_times).mean()) > STRAY_SHARE:
         return None
-    if np.nanmedian(test_times) <= np.nanquantile(train_times, LATE_QUANTILE):
+    percentiles = np.nanpercentile(train_times, range(1, 100))
+    if np.searchsorted(percentiles, test_times).mean() <= MIN_TEST_PERCENTILE:
         return None
-    keys = _find_keys(train.drop(columns=list(axis.columns)), train_times)
+    others = train.drop(columns=list(axis.columns))
+    keys = _find_keys(others, train_times)
     if keys is None:
         return None
+    candidates = [keys]
+    if not keys and not comes_later(train_times, test_times, may_overlap=False):
+        # Series that never share a time need no key to tell their rows apart, but each has its own end.
+        candidates = [*((name,) for name, values in others.items() if _may_be_key(values)), keys]
+    forecasts = (_of_series(competition, axis, tuple(map(str, keys)), train_times, test_times) for keys in candidates)
+    return next(filter(None, forecasts), None)
 
+
+def _of_series(
+    competition: Competition, axis: TimeAxis, keys: tuple[str, ...], train_times: np.ndarray, test_times: np.ndarray
+) -> Forecast | None:
+    train, test = competition.train, competition.test
     both = pd.concat([train[list(keys)], test[list(keys)]], ignore_index=True)
     codes, _ = pd.factorize(_hashes(both, keys))
     series = both.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
@@ -151,7 +164,7 @@ def _find_keys(train: pd.DataFrame, times: np.ndarray) -> tuple[str, ...] | None
     coverage = {}
     for name in train.columns:
         values = train[name].iloc[rows]
-        if values.dtype.kind == "f" and (values.dropna() % 1).any():
+        if not _may_be_key(values):
             continue
         hashes[name] = _hashes(pd.DataFrame({"place": len(hashes), "value": values}), ("place", "value"))
         # A key has each of its values at nearly every time. A count or a price does not.
@@ -165,6 +178,10 @@ def _find_keys(train: pd.DataFrame, times: np.ndarray) -> tuple[str, ...] | None
         if _distinct(combined - hashes[name]) >= REDUNDANT_SHARE * unique_count:
             combined = combined - hashes.pop(name)
     return tuple(hashes)
+
+
+def _may_be_key(values: pd.Series) -> bool:
+    return values.dtype.kind != "f" or not (values.dropna() % 1).any()
 
 
 def _commonest_step(series: np.ndarray, times: np.ndarray) -> tuple[float, float]:

@@ -90,8 +90,8 @@ def _forecast_labels(forecast: Forecast, steps: np.ndarray, count: int) -> tuple
     used = np.unique(-blocks_from_end[blocks_from_end < made_count])  # a period without rows is no fold
     labels = np.where(blocks_from_end < made_count, np.searchsorted(used, -blocks_from_end), NEVER_SCORED)
 
-    if block < forecast.horizon:
-        return labels, f"; train is too short to mirror it, so the fold covers {block:,} steps and is optimistic"
+    if forecast.gap + forecast.horizon > room:
+        return labels, f"; train is too short to mirror it, so the CV score is optimistic ({block:,} steps are scored)"
     if len(used) < count:
         return labels, f"; train is too short for {count} periods like it"
     return labels, ""

@@ -43,6 +43,7 @@ PART_CHAINS: tuple[tuple[str, ...], ...] = (
 DAY = 86_400
 PART_SECONDS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60}
 EPOCH_SECONDS = (1e8, 4e9)  # 1973 to 2096
+MIN_EPOCH_SPAN = 30 * DAY
 EPOCH_TICKS = (1, 10**3, 10**6, 10**9)  # per second
 JOINER = " + "  # between the names of the columns that hold a time together
 
@@ -158,7 +159,7 @@ def count_times(times: np.ndarray) -> int:
 
 
 def _may_be_time(column: pd.Series) -> bool:
-    """Dates and text may be. A number must be named like a time, or be an epoch time in whole minutes."""
+    """Dates and text may be. A number must be named like a time, or look like an epoch time."""
     if column.dtype.kind != "f":
         return True
     words = words_of(str(column.name))
@@ -166,7 +167,13 @@ def _may_be_time(column: pd.Series) -> bool:
         return True
     first = column.iloc[:100].dropna().to_numpy()
     ticks = _epoch_ticks(first) if len(first) else None
-    return bool(ticks and (EPOCH_WORDS & set(words) or not (first / ticks % 60).any()))
+    if not ticks:
+        return False
+    if EPOCH_WORDS & set(words) or not (first / ticks % 60).any():
+        return True
+    # An id of that size counts up in small steps, or repeats.
+    is_spread_out = column.max() - column.min() > MIN_EPOCH_SPAN * ticks and column.nunique() > column.count() / 2
+    return bool(is_spread_out and "id" not in words)
 
 
 def _epoch_ticks(times: np.ndarray) -> int | None:

@@ -1,6 +1,6 @@
 """The features of a forecast: statistics of the target as known at each row's origin, and the competitor's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from foldstack.forecasting.statistics import calendar_features
 LAG_FUNCTION = "add_lag_features"
 MAX_VANISHING_SHARE = 0.25  # of the rows that may be blank in test beyond those in validation
 MIN_TEST_ROWS = 5
+MIN_KNOWN_SHARE = 0.1  # of the training rows, for a column to be kept
 MAX_LAGGED_TARGETS = 4  # each costs some fifty columns; further targets have only their baseline
 
 
@@ -36,7 +37,8 @@ class LagFeatures:
         return [Feature(name, (source,)) for name, source in zip(self.names, self.sources, strict=True)]
 
     def transform(self, fold: TrainingFold, rows: np.ndarray) -> np.ndarray:
-        return _lag_features(fold, rows)[1]
+        columns = {name: values for name, _, values in _lag_columns(fold, rows)}
+        return np.stack([columns[name] for name in self.names]).T
 
 
 class Lags(FeatureGenerator):
@@ -44,23 +46,27 @@ class Lags(FeatureGenerator):
         return data.timeline is not None and View.RAW not in view and data.preprocessor.makes(FeatureKind.LAGS)
 
     def fit_transform(self, fold: TrainingFold) -> list[Generated]:
-        return [_lag_features(fold, np.arange(fold.data.row_count))]
+        """With little more than a year of history, test has a year-ago value that few training rows can teach."""
+        names, sources, columns = [], [], []
+        for name, source, values in _lag_columns(fold, np.arange(fold.data.row_count)):
+            if np.mean(~np.isnan(values[fold.rows])) >= MIN_KNOWN_SHARE:
+                names.append(name)
+                sources.append(source)
+                columns.append(values)
+        return [(LagFeatures(names, sources), np.stack(columns).T)]
 
 
-def _lag_features(fold: TrainingFold, rows: np.ndarray) -> tuple[LagFeatures, np.ndarray]:
-    timeline, targets = fold.data.timeline, fold.data.target.names
-    assert timeline is not None
-    columns = {name: values[rows].astype(np.float32) for name, values in calendar_features(timeline)}
-    columns["horizon"] = fold.statistics[0].history.horizon[rows].astype(np.float32)
-    sources = ["(calendar)"] * len(columns)
-    for column, target in enumerate(targets[:MAX_LAGGED_TARGETS]):
-        statistics = fold.statistics[column]
-        if len(rows) < fold.data.row_count:
+def _lag_columns(fold: TrainingFold, rows: np.ndarray) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each one's name, what it is made from, and its values."""
+    assert fold.data.timeline is not None
+    calendar = [*calendar_features(fold.data.timeline), ("horizon", fold.statistics[0].history.horizon)]
+    for name, values in calendar:
+        yield f"({name})", "(calendar)", values[rows].astype(np.float32)
+    for target, statistics in zip(fold.data.target.names[:MAX_LAGGED_TARGETS], fold.statistics, strict=False):
+        if len(rows) < fold.data.row_count:  # for all rows, the baseline shares what is computed here
             statistics = statistics.take(rows)
         for name, values in statistics.features():
-            columns[f"{target} {name}"] = values.astype(np.float32)
-            sources.append(f"(history of {target})")
-    return LagFeatures([f"({name})" for name in columns], sources), np.stack(list(columns.values())).T
+            yield f"({target} {name})", f"(history of {target})", values.astype(np.float32)
 
 
 @stored_as("custom_lag_features")
