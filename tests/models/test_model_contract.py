@@ -109,9 +109,9 @@ def test_costs_grow_with_rows_and_with_effort(model):
 
 @pytest.mark.parametrize("model", SHIPPED.values(), ids=SHIPPED)
 def test_an_editor_can_complete_and_explain_a_scripts_arguments(model):
-    family = type(model)
+    family = next(parent for parent in type(model).__mro__ if "__init__" in vars(parent))
     arguments, documentation = inspect.signature(family).parameters, f"{family.__doc__}{family.__init__.__doc__}"
-    assert set(model.parameters) <= set(arguments) or family.__name__ == "RandomForest"
+    assert set(model.parameters) <= set(arguments) or type(model) is models.RandomForest
     assert [name for name in arguments if f"{name}:" not in documentation] == []
 
 

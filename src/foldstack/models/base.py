@@ -219,7 +219,7 @@ class Model:
 
     Args:
         view: The form of the features, if not the family's own.
-        **parameters: Kept in `self.parameters`, recorded with the result, and replaced by `changed`.
+        **parameters: Stored in `self.parameters`, recorded with the result, and replaced by `changed`.
 
     Attributes:
         library: The module that the family needs.

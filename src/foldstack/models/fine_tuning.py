@@ -16,6 +16,7 @@ import torch
 from torch.nn import functional
 
 from foldstack.core.errors import InputError, suggestion
+from foldstack.core.file_log import not_recording
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import FitContext
 from foldstack.models.transformer import FittedTransformer, Pretrained, disable_hub_extras
@@ -57,7 +58,8 @@ def fine_tune(
         network.get_input_embeddings().requires_grad_(not freeze_embeddings)
         tokenizer = _tokenizer(files, max_length)
         rows = list(zip(tokenizer.tokenize(train.x[columns]), labels, strict=True))
-        _Trainer(context, network, arguments, partial(_collate, tokenizer), rows).train()
+        with not_recording():  # the Trainer lists its temporary folder, which is no input of the result
+            _Trainer(context, network, arguments, partial(_collate, tokenizer), rows).train()
     weights = {name: _half_precision(tensor) for name, tensor in network.state_dict().items()}
     del network
     _release_memory()
@@ -131,7 +133,7 @@ def _config_and_files(source: str, outputs: int) -> tuple[Any, Files]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     config.pad_token_id = tokenizer.pad_token_id
-    with TemporaryDirectory() as folder:
+    with not_recording(), TemporaryDirectory() as folder:
         config.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         return config, tuple(
@@ -152,7 +154,7 @@ class _CachingTokenizer:
     """A model's tokenizer and configuration. It tokenises each text once."""
 
     def __init__(self, files: Files, max_length: int) -> None:
-        with TemporaryDirectory() as folder:
+        with not_recording(), TemporaryDirectory() as folder:
             for name, content in files:
                 Path(folder, Path(name).name).write_bytes(content)
             self.config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
