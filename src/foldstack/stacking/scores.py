@@ -14,7 +14,7 @@ from foldstack.store.predictions import Predictions
 
 # Fitting each model's own decision rule must not take longer than the stack itself.
 MIN_OWN_RULES = 3
-MAX_OWN_RULES = 25
+MAX_OWN_RULES = 10
 OWN_RULE_CELLS = 600_000  # of out-of-fold predictions, over all those models
 
 FoldRules = list[tuple[np.ndarray, DecisionRule]]  # some rows, with a rule that was fitted without them
