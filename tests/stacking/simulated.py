@@ -5,7 +5,9 @@ import pandas as pd
 
 from foldstack import load_competition
 from foldstack.folds.fold_file import ensure_folds
+from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.store.predictions import write_predictions
+from foldstack.store.results import current_results
 
 CLASSES = np.array(["ant", "bee", "cat", "dog"])
 
@@ -67,6 +69,12 @@ class Simulation:
 
     def save_models(self, noises=(0.8, 1.0, 1.2, 3.0)):
         return [self.save(f"m{number}", self.model(noise)) for number, noise in enumerate(noises)]
+
+    def stack(self, space=None, **options):
+        """Without the script and the report, which take longer than the stack."""
+        competition = load_competition(self.folder)
+        results = current_results(competition, self.folds)
+        return fit_and_submit(competition, self.folds, results, StackOptions(space, **options)).to_dict()
 
     def submission(self):
         return pd.read_csv(self.folder / "submissions/submission.csv")

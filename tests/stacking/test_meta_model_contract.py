@@ -134,7 +134,7 @@ def test_an_estimator_that_memorises_scores_noise_at_chance(contest):
     simulation = Simulation(contest, rows=1000, hidden=10)
     for number in range(3):
         simulation.save(f"guess{number}", simulation.rng.random((1010, 1)))
-    assert stack(meta=KNeighborsRegressor(1), folder=simulation.folder)["cv_score"] < 0.55
+    assert simulation.stack(meta=KNeighborsRegressor(1))["cv_score"] < 0.55
 
 
 def test_row_weights_reach_an_estimator_or_it_is_refused(contest):
@@ -142,9 +142,9 @@ def test_row_weights_reach_an_estimator_or_it_is_refused(contest):
     simulation = Simulation(contest, "regression", "rmse", columns={"w": np.where(heavy, 50, 1)}, weight="w")
     for name, rows in {"heavy": heavy, "light": ~heavy}.items():
         simulation.save(name, np.where(rows[:, None], simulation.model(0.1), simulation.model(1)))
-    assert stack(meta=make_pipeline(StandardScaler(), Ridge()), folder=simulation.folder)["weights"]["heavy"] > 0.85
+    assert simulation.stack(meta=make_pipeline(StandardScaler(), Ridge()))["weights"]["heavy"] > 0.85
     with pytest.raises(InputError, match="takes no sample_weight"):
-        stack(meta=KNeighborsRegressor(), folder=simulation.folder)
+        simulation.stack(meta=KNeighborsRegressor())
 
 
 def test_the_manuals_metric_and_meta_model_run_from_src(contest):
@@ -185,7 +185,7 @@ class OneModel(MetaModel):
 def test_the_fields_of_a_custom_meta_model_are_searched(contest):
     simulation = Simulation(contest, rows=3000, hidden=10)
     simulation.save_models()
-    record = stack({"which": CategoricalDistribution([3, 0])}, meta=OneModel(), folder=simulation.folder)
+    record = simulation.stack({"which": CategoricalDistribution([3, 0])}, meta=OneModel())
     assert record["parameters"] == {"which": 0} and record["weights"]["m0"] == 1
 
 
@@ -201,4 +201,4 @@ def test_a_wrong_meta_model_is_explained(contest, meta, complaint):
     simulation = Simulation(contest, rows=200, hidden=10)
     simulation.save_models()
     with pytest.raises(InputError, match=complaint):
-        stack(meta=meta, folder=simulation.folder)
+        simulation.stack(meta=meta)

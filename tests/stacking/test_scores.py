@@ -7,7 +7,6 @@ import pytest
 from optuna.distributions import CategoricalDistribution
 from simulated import Simulation
 
-from foldstack import stack
 from foldstack.stacking import Family
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.store.results import current_results
@@ -20,7 +19,7 @@ def test_each_model_is_scored_with_a_fitted_rule_like_the_stack(contest, n_model
     simulation = Simulation(contest, "binary", "f1", rows=1000, hidden=10, folds=2)
     for number in range(n_models):
         simulation.save(f"m{number}", simulation.model(1) / 2.1)  # never reaches 0.5, so the default rule scores 0
-    record = stack(folder=simulation.folder)
+    record = simulation.stack()
     best = record["model_scores"][record["best_single"]]
     assert best == max(record["model_scores"].values()) > 0.65
     assert record["cv_score"] == pytest.approx(best + record["gain"])
@@ -33,7 +32,7 @@ def test_a_single_model_takes_over_where_the_metric_disagrees_with_the_smooth_lo
     simulation.save("steady", y + rng.normal(0, 5, y.shape))
     simulation.save("steady_too", y + rng.normal(0, 5, y.shape))
     mostly_exact = simulation.save("mostly_exact", y + rng.normal(0, np.where(rng.random(y.shape) < 0.6, 0.1, 60)))
-    record = stack(folder=simulation.folder)
+    record = simulation.stack()
     assert record["method"] == "best single" and record["weights"]["mostly_exact"] == 1
     assert record["cv_score"] == pytest.approx(record["model_scores"]["mostly_exact"], rel=1e-3)
     assert np.allclose(simulation.submission().y, mostly_exact[2000:, 0])
@@ -61,7 +60,7 @@ def test_one_periods_shock_is_not_carried_into_the_future(contest):
     best = min(map(simulation.hidden_error, models))
 
     def hidden_error(meta):
-        stack(SPACE, meta=meta, folder=simulation.folder)
+        simulation.stack(SPACE, meta=meta)
         return simulation.hidden_error(simulation.submission()[["y"]].to_numpy())
 
     assert max(hidden_error(None), hidden_error(Family.PERIOD_MEAN)) < 1.05 * best
@@ -72,4 +71,4 @@ def test_a_meta_model_that_wins_in_every_period_is_taken(contest):
     simulation = on_time_folds(contest)
     for number in range(2):
         simulation.save(f"m{number}", 500 + simulation.model(0.3) / 2)
-    assert stack(SPACE, folder=simulation.folder)["method"] == "linear"
+    assert simulation.stack(SPACE)["method"] == "linear"

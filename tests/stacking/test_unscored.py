@@ -18,23 +18,23 @@ def with_public(contest, task, metric, public):
 
 def test_it_is_blended_in_the_metrics_scale_and_left_out_of_the_score(contest, capsys):
     simulation, theirs = with_public(contest, "skewed", "rmsle", lambda values: values)
-    before, ours = stack(folder=simulation.folder), simulation.submission().y
+    before, ours = simulation.stack(), simulation.submission().y
     assert 'unscored={"public": 0.3}' in before["left_out"]["public"]
     after = stack(unscored={"public": 0.3}, folder=simulation.folder)
     assert np.allclose(np.log1p(simulation.submission().y), 0.7 * np.log1p(ours) + 0.3 * np.log1p(theirs))
     assert after["cv_score"] == before["cv_score"] and after["unscored"] == {"public": 0.3} and not after["left_out"]
     assert "Unscored: 30.0% of the submission is public" in capsys.readouterr().out
     load_competition(simulation.folder, exclude=["public"])
-    assert stack(unscored={"public": 0.3}, folder=simulation.folder)["id"] == before["id"]
+    assert simulation.stack(unscored={"public": 0.3})["id"] == before["id"]
 
 
 def test_under_auc_its_scale_does_not_matter(tmp_path, contest):
     submissions = []
     for name, distort in {"plain": lambda p: p, "distorted": lambda p: 1000 * p**3 + 5}.items():
         simulation, _ = with_public(type(contest)(tmp_path / name), "binary", "auc", distort)
-        stack(folder=simulation.folder)
+        simulation.stack()
         alone = simulation.hidden_error(simulation.submission()[["y"]].to_numpy())
-        stack(unscored={"public": 0.5}, folder=simulation.folder)
+        simulation.stack(unscored={"public": 0.5})
         submissions.append(simulation.submission()[["y"]].to_numpy())
         assert simulation.hidden_error(submissions[-1]) < alone
     assert np.allclose(*submissions)
@@ -42,7 +42,7 @@ def test_under_auc_its_scale_does_not_matter(tmp_path, contest):
 
 def test_labels_are_blended_before_the_decision_rule(contest):
     simulation, theirs = with_public(contest, "binary", "accuracy", lambda p: (p > 0.5).astype(int))
-    stack(unscored={"public": 0.9}, folder=simulation.folder)
+    simulation.stack(unscored={"public": 0.9})
     assert simulation.submission().y.tolist() == theirs.tolist()
 
 
@@ -58,4 +58,4 @@ def test_labels_are_blended_before_the_decision_rule(contest):
 def test_a_mistake_is_explained(contest, unscored, complaint):
     simulation, _ = with_public(contest, "regression", "rmse", lambda values: np.append(values[1:], np.nan))
     with pytest.raises(InputError, match=complaint):
-        stack(unscored=unscored, folder=simulation.folder)
+        simulation.stack(unscored=unscored)
