@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from foldstack.commands.init import init
     from foldstack.commands.predict import predict
     from foldstack.commands.predictions import load_predictions, save_predictions
+    from foldstack.commands.restore import restore
     from foldstack.commands.run import run
     from foldstack.commands.stack import stack
     from foldstack.commands.status import status
@@ -42,6 +43,7 @@ _MODULES = {
     "metric": "metrics.custom",
     "predict": "commands.predict",
     "read_input": "competition.loading",
+    "restore": "commands.restore",
     "run": "commands.run",
     "save_predictions": "commands.predictions",
     "stack": "commands.stack",
@@ -63,6 +65,7 @@ __all__ = [
     "metric",
     "predict",
     "read_input",
+    "restore",
     "run",
     "save_predictions",
     "stack",

@@ -36,9 +36,13 @@ def build_parser() -> argparse.ArgumentParser:
     add_competition_options(run)
     add_compute_options(run)
 
-    add_competition_options(
-        verb("stack", "stack the saved predictions and write the submission", function="stack_command")
-    )
+    stack = verb("stack", "stack the saved predictions and write the submission", function="stack_command")
+    stack.add_argument("--name", metavar="N", help="keep it under this name, to compare, submit or restore later")
+    stack.add_argument("--models", metavar="NAME", nargs="+", help="stack only these results")
+    add_competition_options(stack)
+
+    restore = verb("restore", "go back to the scripts, settings and results of an earlier submission")
+    restore.add_argument("name", metavar="N", help="its name or id; what is there now is kept first")
 
     status = verb("status", "list the models and the submissions", function="status_command")
     status.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")

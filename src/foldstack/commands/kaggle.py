@@ -77,9 +77,13 @@ def _push(folder: Folder, kernel: str | None = None) -> None:
     push(_export_folder(folder, kernel))
 
 
-def _submit(folder: Folder, competition: str = "", kernel: str | None = None, message: str = "") -> None:
+def _submit(
+    folder: Folder, competition: str = "", kernel: str | None = None, message: str = "", name: str | None = None
+) -> None:
+    if kernel and name:
+        raise InputError("--name picks a submission's file, so it does not go with --kernel.")
     if kernel is None:
-        submit_file(folder, competition, message)
+        submit_file(folder, competition, message, name)
     else:
         submit_kernel(_export_folder(folder, kernel), message)
 

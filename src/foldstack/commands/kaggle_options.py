@@ -30,6 +30,7 @@ def add_kaggle_verbs(verb: Callable[[str, str], argparse.ArgumentParser]) -> Non
 
     push.add_argument("kernel", nargs="?", metavar="FOLDER", help="the export (default: kernel/, beside input/)")
     source.add_argument("--kernel", metavar="FOLDER", help="for a code competition: the export that was pushed")
+    submit.add_argument("--name", metavar="N", help="an earlier submission, by its name or id")
     submit.add_argument("--message", metavar="TEXT", help="your own words, put before the CV score")
 
 

@@ -139,6 +139,19 @@ class Folder:
         return self.submissions / "history"
 
     @property
+    def named_submissions(self) -> Path:
+        return self.submissions / "named"
+
+    @property
+    def backups(self) -> Path:
+        """What was there before each restore."""
+        return self.submissions / "backups"
+
+    @property
+    def stack_lock(self) -> Path:
+        return self.oof / ".stack.lock"
+
+    @property
     def leaderboard(self) -> Path:
         return self.submissions / "leaderboard.json"
 

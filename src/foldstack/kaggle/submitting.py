@@ -8,6 +8,7 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import file_digest, read_record, write_record
 from foldstack.core.folder import Folder
 from foldstack.kaggle.client import call, call_for_json
+from foldstack.store.submissions import find_submission
 
 TAG = re.compile(r"\[foldstack (\w+)\]")
 ACCEPTED = r"^(Submission ref: \d|Successfully submitted)"
@@ -21,15 +22,18 @@ def current_submission(folder: Folder) -> dict[str, Any]:
     return {key: record[key] for key in ("id", "metric", "cv_score")}
 
 
-def submit_file(folder: Folder, competition: str, note: str) -> None:
-    """Submit submissions/submission.csv."""
-    submission = current_submission(folder)
-    if not folder.submission.exists() or not file_digest(folder.submission).startswith(submission["id"]):
+def submit_file(folder: Folder, competition: str, note: str, name: str | None = None) -> None:
+    """Submit submissions/submission.csv, or an earlier submission by its name or id."""
+    saved = find_submission(folder, name) if name else None
+    submission, path = (
+        (saved.record.to_dict(), saved.path) if saved else (current_submission(folder), folder.submission)
+    )
+    if not path.exists() or not file_digest(path).startswith(submission["id"]):
         raise InputError(
-            f"{folder.submission} is not the file that the stack wrote, so the CV score is not its own. "
+            f"{path} is not the file that the stack wrote, so the CV score is not its own. "
             "Restore it with `foldstack stack`, or send your own file with `kaggle competitions submit`."
         )
-    submit(competition, submission, note, [f"--file={folder.submission}"])
+    submit(competition, submission, note or name or "", [f"--file={path}"])
 
 
 def submit(competition: str, submission: dict[str, Any] | None, note: str, source: list[str]) -> None:

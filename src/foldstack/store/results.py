@@ -16,10 +16,20 @@ from foldstack.competition.settings import read_settings
 from foldstack.core.console import say
 from foldstack.core.errors import InputError, NewerFormatError
 from foldstack.core.file_log import record_files
-from foldstack.core.files import FORMAT, locked, read_record, read_record_or_empty, write_record
+from foldstack.core.files import (
+    FORMAT,
+    digest,
+    file_digest,
+    locked,
+    read_record,
+    read_record_or_empty,
+    stamp,
+    write_record,
+)
 from foldstack.core.fingerprint import (
     GLOB,
     LISTING,
+    MEMO_BYTES,
     Change,
     Files,
     Fingerprint,
@@ -164,10 +174,33 @@ def find_or_restore(folder: Folder, name: str, inputs: Fingerprint) -> RunRecord
         return record
 
 
-def install(folder: Folder, name: str, finished: Path) -> None:
+def install(folder: Folder, name: str, finished: Path, is_external: bool = False) -> None:
     """Make a finished folder oof/NAME in one step. What was there goes to the history."""
     with _lock(folder):
         _install(folder, name, finished)
+        if is_external:  # although it has a record
+            (folder.installed / name).unlink(missing_ok=True)
+
+
+def set_aside(folder: Folder, keep: set[str], retrain: set[str]) -> None:
+    """Move all other results to the history. None that is current there comes back unasked, as if it were deleted."""
+    with _lock(folder):
+        shared = present_state(folder).shared
+        for result in list_results(folder, shared):
+            if result.name not in keep:
+                _move_to_history(folder, result.name)
+        for earlier in folder.history.glob("*/"):
+            is_current = any(_matching(folder, path, earlier.name, shared) for path in earlier.iterdir())
+            if earlier.name not in keep and (is_current or earlier.name in retrain):
+                write_record(folder.installed / earlier.name, {})
+
+
+def predictions_digest(folder: Folder, path: Path) -> str:
+    """Identifies the predictions in a result's folder, wherever that has moved. A large file is not read."""
+    files = sorted(file for part in ("oof", "test") for file in path.glob(f"{part}.*"))
+    if record := read_run_record(folder, path):
+        return digest(record.fingerprint, record.created, [file.stat().st_size for file in files])
+    return digest([stamp(file)[:3] if file.stat().st_size > MEMO_BYTES else file_digest(file) for file in files])
 
 
 def was_deleted(folder: Folder, name: str) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from foldstack.core.errors import InputError
+from foldstack.core.errors import InputError, suggestion
 from foldstack.core.files import bytes_digest, read_record, read_record_or_empty, write_bytes, write_record
 from foldstack.core.fingerprint import Fingerprint, is_code
 from foldstack.core.folder import Folder
+
+MIN_ID_LENGTH = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +80,55 @@ def save_submission(folder: Folder, content: bytes, record: SubmissionRecord) ->
     write_record(folder.submission_record, record.to_dict())
 
 
+@dataclass(frozen=True)
+class SavedSubmission:
+    record: SubmissionRecord
+    path: Path  # of its CSV file
+    snapshot: Path | None  # None if it is older than snapshots
+
+    @property
+    def oof_path(self) -> Path | None:
+        """Its nested out-of-fold predictions."""
+        return Folder(self.snapshot).stack_oof if self.snapshot else None
+
+
+def submission_names(folder: Folder) -> dict[str, str]:
+    """The id of each named submission."""
+    records = {
+        path.name: read_record_or_empty(Folder(path).submission_record)
+        for path in folder.named_submissions.glob("[!.]*")
+    }
+    return {name: record["id"] for name, record in sorted(records.items()) if "id" in record}
+
+
+def find_submission(folder: Folder, name: str) -> SavedSubmission:
+    """By its name, its file in the history, or the beginning of its id."""
+    names = submission_names(folder)
+    if name in names:
+        named = Folder(folder.named_submissions / name)
+        return SavedSubmission(SubmissionRecord.read(named.submission_record), named.submission, named.root)
+    stem = Path(name).name.removesuffix(".csv")
+    found = [
+        path
+        for path in sorted(folder.earlier_submissions.glob("[!.]*.json"))
+        if stem == path.stem or (len(stem) >= MIN_ID_LENGTH and path.stem.rpartition("-")[2].startswith(stem))
+    ]
+    if len(found) != 1:
+        fault = f"{name!r} begins the ids of several submissions." if found else f"There is no submission {name!r}."
+        raise InputError(f"{fault}{suggestion(name, names)} `foldstack status` lists their names and ids.")
+    snapshot = found[0].with_suffix("")
+    record = SubmissionRecord.read(found[0])
+    return SavedSubmission(record, found[0].with_suffix(".csv"), snapshot if snapshot.is_dir() else None)
+
+
+def history_file(folder: Folder, submission_id: str) -> Path | None:
+    return next(folder.earlier_submissions.glob(f"*-{submission_id}.csv"), None)
+
+
 def _copy_to_history(folder: Folder, content: bytes) -> Path:
     """The path of the copy, which is made only once."""
     submission_id = bytes_digest(content)
-    copy = next(folder.earlier_submissions.glob(f"*-{submission_id}.csv"), None)
+    copy = history_file(folder, submission_id)
     if copy is None:
         copy = folder.earlier_submissions / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{submission_id}.csv"
         write_bytes(copy, content)
