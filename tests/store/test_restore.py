@@ -38,6 +38,7 @@ def state(contest):
 
 def test_a_named_submission_comes_back_byte_for_byte_and_no_edit_is_lost(ready):
     assert ready.cli("stack", "--name", "good").returncode == 0
+    assert [each["names"] for each in foldstack.status(ready.folder)["submissions"]] == [["good"]]
     then = state(ready)
     add_model(ready, "first", "x2")
     add_model(ready, "later")

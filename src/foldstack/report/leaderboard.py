@@ -77,6 +77,7 @@ class Leaderboard:
         records = [submission.record for submission in submissions]
         columns = {
             "submission": [submission.file.rpartition("/")[2] for submission in submissions],
+            "name": [", ".join(submission.names) or "-" for submission in submissions],
             "metric": [record.metric for record in records],
             "CV": [format_cell(record.cv_score) for record in records],
             "public": [format_cell(submission.public_score) for submission in submissions],
@@ -86,7 +87,7 @@ class Leaderboard:
                 f"{each.record.method} (current)" if each.is_current else each.record.method for each in submissions
             ],
         }
-        for optional in ("public", "private"):
+        for optional in ("name", "public", "private"):
             if set(columns[optional]) == {"-"}:
                 del columns[optional]
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
@@ -141,6 +142,7 @@ def _submission_dict(submission: Submission) -> dict[str, Any]:
     record = submission.record
     return {
         "id": record.id,
+        "names": list(submission.names),
         "file": submission.file,
         "created": record.created,
         "metric": record.metric,

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 from foldstack.core.errors import InputError
 from foldstack.core.files import read_record_or_empty
 from foldstack.core.folder import Folder
-from foldstack.store.submissions import SubmissionRecord
+from foldstack.store.submissions import SubmissionRecord, submission_names
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Submission:
     public_score: float | None
     private_score: float | None
     is_current: bool  # it is submissions/submission.csv
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,15 +67,16 @@ def read_submission_record(path: Path) -> SubmissionRecord | None:
 def read_submissions(folder: Folder, current: SubmissionRecord | None) -> list[Submission]:
     """Oldest first."""
     leaderboard_scores = read_record_or_empty(folder.leaderboard).get("scores", {})
-    submissions = []
+    ids_by_name, submissions = submission_names(folder), []
     for path in sorted(folder.earlier_submissions.glob("[!.]*.json")):
         record = read_submission_record(path)
         if record is None:
             continue
         file = path.with_suffix(".csv").relative_to(folder.root).as_posix()
         scores = leaderboard_scores.get(record.id, {})
-        is_current = current is not None and (record.id, record.created) == (current.id, current.created)
-        submissions.append(Submission(record, file, scores.get("public"), scores.get("private"), is_current))
+        is_current = current is not None and record.id == current.id
+        names = tuple(name for name, its_id in ids_by_name.items() if its_id == record.id)
+        submissions.append(Submission(record, file, scores.get("public"), scores.get("private"), is_current, names))
     return sorted(submissions, key=lambda submission: timestamp(submission.record.created))
 
 

@@ -199,7 +199,7 @@ def _stack_run(submission: Submission, is_comparable: bool) -> RunSpec:
     score: dict[str, Any] = {"metric": record.metric, "cv_score": record.cv_score}
     return RunSpec(
         kind="stack",
-        name=f"stack {record.id[:8]}",
+        name=f"stack {', '.join(submission.names) or record.id[:8]}",
         key=_key("stack", "stack", fingerprint=record.fingerprint, identity=record.id, created=record.created, **score),
         created=record.created,
         load_content=partial(_stack_content, submission),

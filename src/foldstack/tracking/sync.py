@@ -100,7 +100,8 @@ class Tracker:
                 tags[PARENT_TAG] = parent_id
             created = self.client.create_run(experiment_id, end_time - round(1000 * run.seconds), tags, run.name)
             logged = self.logged[run.key] = LoggedRun(created.info.run_id, dict(created.data.tags))
-        elif logged.tags.get("mlflow.runName") == run.kind:  # as the first release named every stack
+        elif run.kind == "stack" and logged.tags.get("mlflow.runName", "").partition(" ")[0] == run.kind:
+            # Its submission may have been named since. A run that was renamed in MLflow keeps that name.
             self._set_tags(logged, {"mlflow.runName": run.name})
 
         content = run.load_content()
