@@ -17,6 +17,8 @@ from foldstack.features.generators.lags import without_vanishing_columns
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.models import ExponentialSmoothing, GlobalBooster, LightGBM, Linear, SeasonalNaive, View, as_model
 from foldstack.parallel.jobs import WorkerContext
+from foldstack.report.data_checks import check_columns
+from foldstack.store.feature_samples import FeatureSample
 from foldstack.training.fit import FitSpec, fit_fold
 
 MANUAL = Path(__file__).parents[2] / "docs/forecasting.md"
@@ -112,6 +114,15 @@ def test_a_model_that_needs_the_target_itself_gets_it(contest, tmp_path):
 
     for model in (LightGBM(objective="tweedie"), as_model(geometric_mean, View.RAW)):
         assert np.corrcoef(predictions_of(model, data, tmp_path)[:, 0], test.y)[0, 1] > 0.9
+
+
+def test_the_report_takes_the_name_of_a_series_for_no_leak(contest):
+    table = sales().assign(y=lambda t: t.y / 100 + 1000 * (t.id % 4)).assign(hint=lambda t: t.y)
+    contest.write(*split(table, 56))
+    competition = load_competition(contest.folder, metric="mae")
+    sample = FeatureSample(np.arange(len(competition.train)), pd.concat([competition.train, competition.test]))
+    checks = check_columns(sample, competition.y, competition.target.task, ensure_folds(competition))
+    assert list(checks.leaks) == ["hint"]
 
 
 def test_a_lag_that_test_lacks_is_named_and_left_out(contest, capsys):

@@ -87,6 +87,9 @@ def check_columns(
             leaks[name] = "strong in train, but mostly blank in test"
         elif scores[name] >= NEARLY_PERFECT[measure]:
             leaks[name] = "predicts the target almost perfectly on its own"
+    if folds.forecast is not None:  # a series' name and the time are meant to tell its level
+        for name in (ROW_ORDER, *folds.forecast.keys, *folds.forecast.axis.columns):
+            leaks.pop(name, None)
     return ColumnChecks(len(rows), adversarial_auc, column_aucs, missing_in_test, measure, scores, leaks)
 
 
