@@ -8,6 +8,7 @@ from optuna.distributions import CategoricalDistribution
 from simulated import Simulation
 
 from foldstack.stacking import Family
+from foldstack.stacking.scores import Scores, better_single_model
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.store.results import current_results
 
@@ -72,3 +73,9 @@ def test_a_meta_model_that_wins_in_every_period_is_taken(contest):
     for number in range(2):
         simulation.save(f"m{number}", 500 + simulation.model(0.3) / 2)
     assert simulation.stack(SPACE)["method"] == "linear"
+
+
+def test_two_folds_are_too_few_to_overrule_the_stack(contest):
+    simulation = Simulation(contest, "regression", "rmse")
+    blend, good = (Scores(simulation.competition, simulation.folds, simulation.model(noise)[:1500]) for noise in (2, 0))
+    assert better_single_model(blend, [good], [0, 1]) is None and better_single_model(blend, [good], [0, 1, 2]) == 0

@@ -16,6 +16,7 @@ from foldstack.store.predictions import Predictions
 MIN_OWN_RULES = 3
 MAX_OWN_RULES = 10
 OWN_RULE_CELLS = 600_000  # of out-of-fold predictions, over all those models
+MIN_FOLDS_TO_OVERRULE = 3  # two gains are too often alike by chance, and then look certain
 
 FoldRules = list[tuple[np.ndarray, DecisionRule]]  # some rows, with a rule that was fitted without them
 
@@ -108,6 +109,8 @@ def mean_and_error(gains: np.ndarray) -> tuple[float, float | None]:
 
 def better_single_model(stack: Scores, models: list[Scores], fold_numbers: list[int]) -> int | None:
     """The model that beats the stack on these folds by more than the best of so many would by luck, if any."""
+    if len(fold_numbers) < MIN_FOLDS_TO_OVERRULE:
+        return None
     gains = [mean_and_error(model.gains_over(stack)[fold_numbers]) for model in models]
     best = max(range(len(models)), key=lambda model: gains[model][0])
     gain, standard_error = gains[best]
