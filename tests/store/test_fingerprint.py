@@ -76,6 +76,15 @@ def test_the_codes_own_output_is_not_an_input(tmp_path, writing):
     assert list(saved.files) == ["src/features.py"]
 
 
+@pytest.mark.parametrize("directory", ["tempfile.mkdtemp(dir=ROOT.parent)", "ROOT / 'checkpoints'"])
+def test_a_directory_that_the_code_created_is_not_an_input(tmp_path, directory):
+    code = (
+        f"import shutil, tempfile\nsaved = Path({directory})\n(saved / 'epoch').mkdir(parents=True)\n"
+        "(saved / 'epoch/weights').write_text('a')\nlist(saved.rglob('*'))\nshutil.rmtree(saved)"
+    )
+    assert list(fingerprint_of_running(Folder(tmp_path), code).files) == ["src/features.py"]
+
+
 def test_a_module_counts_however_it_was_imported_and_its_bytecode_is_never_trusted(tmp_path):
     folder = Folder(tmp_path)
     (helper := folder.src / "tools/helper.py").parent.mkdir(parents=True)

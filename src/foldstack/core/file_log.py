@@ -43,6 +43,7 @@ class FileLog:
         self.sources: dict[str, bytes] = {}  # of the code among them
         self._started = time.time_ns()
         self._written: set[str] = set()
+        self._created_directories: set[Path] = set()
         self._reads_per_directory: Counter[Path] = Counter()
 
     def add(self, name: str) -> None:
@@ -71,6 +72,16 @@ class FileLog:
             self._reads_per_directory[path.parent] += 1
             is_one_of_many = self._reads_per_directory[path.parent] > MAX_FILES_HASHED
             self.add(f"{GLOB}{escape(file_name(self.folder, path.parent))}/*" if is_one_of_many else name)
+
+    def creating(self, directory: Path) -> None:
+        if not directory.exists():
+            self._created_directories.add(directory)
+
+    def listed(self, directory: Path) -> None:
+        is_own_output = not self._created_directories.isdisjoint([directory, *directory.parents])
+        takes_any_file = directory in (self.folder.root, self.folder.src)
+        if not (is_own_output or takes_any_file):
+            self.add(LISTING + file_name(self.folder, directory))
 
     def _was_just_written(self, path: Path) -> bool:
         """Native code writes unseen. A change in input/ is the competitor's, whenever it comes."""
@@ -177,7 +188,7 @@ def _reporting(reader: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect"):
+    if event not in ("open", "os.listdir", "os.scandir", "os.mkdir", "sqlite3.connect"):
         return
     log = active_log()
     if log is None or getattr(_thread, "is_unobserved", False) or not isinstance(arguments[0], str | os.PathLike):
@@ -188,12 +199,16 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     with _unobserved():
         if not _is_input(log.folder, path):
             return
+        if event == "open" and arguments[1] is None and not path.exists():
+            return  # os.open, as in shutil.rmtree, may count from a directory that the event does not name
         if event == "open" and not path.is_dir():
             log.opened(path, is_writing=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
         elif event == "sqlite3.connect":
             log.opened(path, is_writing=False)
-        elif event != "open" and path not in (log.folder.root, log.folder.src):  # where anything may be added
-            log.add(LISTING + file_name(log.folder, path))
+        elif event == "os.mkdir":
+            log.creating(path)
+        elif event != "open":
+            log.listed(path)
 
 
 def _is_input(folder: Folder, path: Path) -> bool:
