@@ -58,6 +58,7 @@ def test_every_deadline_keeps_the_promise_however_late_it_is(total, stack, share
     assert training + policy.model_grace(training - budget.started) < promised
     assert budget.search_deadline(stack) <= budget.stack_deadline(stack) < budget.report_deadline(stack) < promised
     assert 0 <= budget.standalone_seconds() <= max(0, budget.end - clock())
+    assert budget.script_seconds() > 0
 
 
 def test_a_late_model_does_not_take_the_stacks_time():

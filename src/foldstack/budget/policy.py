@@ -19,6 +19,7 @@ REPORT_GRACE_SECONDS = 0.7  # after the stack's
 
 REPORT_SECONDS = 0.3
 STANDALONE_SCRIPTS_SHARE = 0.4  # of the time that is left
+MIN_SCRIPT_SECONDS = 0.5  # for a model's script to reach its end, even when its training ran past the budget
 MIN_BUDGET_FOR_EARLY_TRACKING = 12  # with less, MLflow starts only once the first model is saved
 
 TUNING_WRAP_UP_SECONDS = 0.5
@@ -88,6 +89,10 @@ class Budget:
     def standalone_seconds(self) -> float:
         """For work of the competitor's that cannot be planned, because nothing is known of its cost."""
         return max(0, STANDALONE_SCRIPTS_SHARE * (self.end - self.clock()))
+
+    def script_seconds(self) -> float:
+        """For a model script's own code, before or after its call to `train`."""
+        return max(MIN_SCRIPT_SECONDS, self.standalone_seconds())
 
     def training_deadline(self, stack: StackSize) -> float:
         return self.end - stack.seconds() - REPORT_SECONDS

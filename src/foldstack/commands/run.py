@@ -71,7 +71,7 @@ def run(
     say(competition.describe())
     first_stage(competition)
 
-    queue = ScriptQueue(home, scripts, limit.standalone_seconds if limit else lambda: math.inf)
+    queue = ScriptQueue(home, scripts, limit.script_seconds if limit else lambda: math.inf)
     plan = Plan.read(home)
     if repeat:
         queue.expand = lambda spec: _planned_variants(plan, spec)

@@ -40,7 +40,7 @@ def surrogate_loss(metric: Metric, model: Model) -> Callable[..., float] | None:
         return None
     if metric.loss is Loss.LOG and not model.iterative:
         return brier  # a tree's or k-NN's exact zeros would swamp the log loss, and the bluntest model would win
-    return partial(training_loss, metric.loss)
+    return partial(training_loss, metric.loss, quantile=metric.quantile)
 
 
 class Tuner:
