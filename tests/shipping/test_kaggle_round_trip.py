@@ -166,6 +166,16 @@ def test_nothing_public_or_of_someone_elses_making_is_written_over(trained, expo
     assert kaggle.kernels["second-inference"]["text"].startswith(FIRST_LINE)
 
 
+def test_a_named_submission_is_sent_whatever_came_after_it(trained, kaggle):
+    said(trained.cli("stack", "--name", "first"))
+    submission = trained.folder / "submissions/submission.csv"
+    named = submission.read_bytes()
+    submission.write_text("id,y\n")
+    said(trained.cli(*SUBMIT, "--name", "first"))
+    assert kaggle.uploads == [named]
+    assert kaggle.submissions[0]["description"].startswith("first CV auc")
+
+
 def test_a_score_comes_back_to_status_the_report_and_mlflow(trained, kaggle, monkeypatch):
     monkeypatch.delenv("FOLDSTACK_MLFLOW")
     assert "No submissions yet" in said(trained.cli(*SCORES))
