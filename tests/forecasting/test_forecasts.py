@@ -117,7 +117,7 @@ def test_a_model_that_needs_the_target_itself_gets_it(contest, tmp_path):
 
 
 def test_the_report_takes_the_name_of_a_series_for_no_leak(contest):
-    table = sales().assign(y=lambda t: t.y / 100 + 1000 * (t.id % 4)).assign(hint=lambda t: t.y)
+    table = sales().assign(y=lambda t: 1000.0 * (t.id % 4), hint=lambda t: t.y + 0.5)
     contest.write(*split(table, 56))
     competition = load_competition(contest.folder, metric="mae")
     sample = FeatureSample(np.arange(len(competition.train)), pd.concat([competition.train, competition.test]))
