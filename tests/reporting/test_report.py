@@ -29,7 +29,7 @@ def stacked(contest, table, metric, sample=None, **options):
     labelled, test = split(table)
     contest.write(labelled, test.drop(columns="z", errors="ignore"), sample)
     competition, rng = load_competition(contest.folder, metric=metric, **options), np.random.default_rng(0)
-    target, truth = competition.target, competition.y
+    target, truth = competition.target, np.nan_to_num(competition.y)
     if target.task == "multiclass":
         truth = np.eye(len(target.classes))[truth[:, 0].astype(int)]
     for name in ("first", "second"):
@@ -53,6 +53,8 @@ TASKS = {
     "qwk": (BASE.assign(y=BASE.id % 3 * 2 + 1), None, "cut points"),
     "logloss": (BASE.assign(z=BASE.id % 2), TWO_TARGETS, "Confusion: z"),
     "rmsle": (BASE.assign(y=np.exp(BASE.x1)), None, "predicted (log1p)"),
+    "mse": (BASE.assign(y=BASE.x1, z=BASE.x2.where(BASE.id % 3 > 0)), TWO_TARGETS, "Residuals: z"),
+    "auc": (BASE.assign(z=(BASE.id % 2).where(BASE.id % 3 > 0)), TWO_TARGETS, "Confusion: z"),
     "rmse": (BASE.assign(y=BASE.x1 * 1e-12), None, "e-12<"),
     "mae": (BASE.assign(y=BASE.x1 * 1e9, z=BASE.x2), TWO_TARGETS, "Residuals: z"),
 }

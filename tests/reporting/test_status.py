@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from helpers import Contest, rows, split
 
-from foldstack import status
+from foldstack import load_competition, status, train
+from foldstack.commands.stack import stack_command
 from foldstack.commands.status import status_command
 from foldstack.core.folder import Folder
+from foldstack.models import Linear
 
 SCRIPT = """from foldstack import train
 from foldstack.models import LightGBM
@@ -124,3 +126,18 @@ def test_results_and_errors_reach_an_ascii_console(contest, monkeypatch):
     assert "누수" in Folder(contest.folder).report.read_text(encoding="utf-8")
     refused = contest.cli("stack", "--group", "grosse")
     assert refused.returncode == 2 and "Traceback" not in refused.stderr and refused.stderr.isascii()
+
+
+def test_a_metric_of_labels_shows_each_model_with_its_fitted_rule_and_a_submission_its_name(contest, capsys):
+    contest.write(*split(rows().assign(y=lambda t: (t.x1 + 2 * np.sin(77 * t.id) > 1.8).astype(int))))
+    load_competition(contest.folder, metric="f1")
+    train(Linear(), name="linear", folder=contest.folder, jobs=1)
+    stack_command(contest.folder, name="first_try")
+    folder = Folder(contest.folder)
+    (model,), (submission,) = status(folder)["models"], status(folder)["submissions"]
+    fitted = json.loads(folder.submission_record.read_text())["model_scores"]["linear"]
+    assert model["cv_score_fitted_rule"] == fitted > model["cv_score"] and submission["names"] == ["first_try"]
+    capsys.readouterr()
+    status_command(folder)
+    for text in (capsys.readouterr().out, folder.report.read_text()):
+        assert re.search(f"{model['cv_score']:.5f}.{{,12}}{fitted:.5f}", text) and "first_try" in text

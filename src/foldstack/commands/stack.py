@@ -23,7 +23,7 @@ from foldstack.stacking.fitted import Postprocess
 from foldstack.stacking.search import SearchLimits, search_rows
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.stacking.summary import describe_stack
-from foldstack.store.results import Result, current_results
+from foldstack.store.results import Result, current_results, shared_inputs
 from foldstack.store.snapshots import check_name, name_submission, snapshot_submission
 from foldstack.store.submissions import SubmissionRecord
 
@@ -134,7 +134,10 @@ def _submit(
     check_name(arguments["name"])
     with locked(folder.stack_lock):
         results = current_results(competition, folds)
-        inputs = _inputs(competition, folds, results, models_option).with_files(script.log.files) if script else None
+        if script:
+            inputs = _inputs(competition, folds, results, models_option).with_files(script.log.files)
+        else:  # too little to ever count as current, but it says which scores this one can be compared with
+            inputs = shared_inputs(competition, folds)
         record = fit_and_submit(competition, folds, _chosen(results, arguments["models"]), options, inputs, limits())
         snapshot_submission(folder, record, results)
         name_submission(folder, arguments["name"], record, results)
@@ -175,6 +178,7 @@ def _inputs(
     return fingerprint_of(
         files_now(competition.folder, (f"{GLOB}oof/*/oof.*", f"{GLOB}oof/*/test.*")),
         competition=competition.inputs.key,
+        data=competition.key,
         folds=folds.key,
         chosen=(settings.exclude, settings.trust, models_option),
         results=[(result.name, result.stale, result.record and result.record.fingerprint) for result in results],

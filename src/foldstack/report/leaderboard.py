@@ -19,6 +19,7 @@ class ModelEntry:
     metric: str | None
     cv_score: float | None
     fold_scores: list[float]
+    stack_score: float | None  # as the last stack scored it: with a fitted decision rule, if the metric has one
     weight: float | None  # None unless the last stack saw this very result
     is_suspicious: bool
     left_out: str | None  # why the last stack did without it
@@ -34,6 +35,7 @@ class ModelEntry:
             "metric": self.metric,
             "cv_score": self.cv_score,
             "fold_scores": self.fold_scores,
+            "cv_score_fitted_rule": self.stack_score,
             "seconds": record.seconds if record else None,
             "weight": self.weight,
             "stale": self.result.stale is not None,
@@ -63,16 +65,22 @@ class Leaderboard:
 
     def models_table(self) -> Table:
         """Its last column is remarks."""
-        rows = []
-        for model in self.models:
-            record = model.result.record
-            seconds = f"{record.seconds:.1f}" if record else "-"
-            remarks = "; ".join(_remarks(model, self.metric))
-            rows.append([model.name, format_cell(model.cv_score), seconds, format_cell(model.weight, share), remarks])
-        return ["model", f"CV {self.metric or 'score'}", "seconds", "weight", ""], rows
+        models = self.models
+        records = [model.result.record for model in models]
+        columns = {
+            "model": [model.name for model in models],
+            f"CV {self.metric or 'score'}": [format_cell(model.cv_score) for model in models],
+            "fitted rule": [format_cell(model.stack_score) for model in models],
+            "seconds": [f"{record.seconds:.1f}" if record else "-" for record in records],
+            "weight": [format_cell(model.weight, share) for model in models],
+            "": ["; ".join(_remarks(model, self.metric)) for model in models],
+        }
+        if all(model.stack_score in (None, model.cv_score) for model in models):
+            del columns["fitted rule"]
+        return _as_table(columns)
 
     def submissions_table(self) -> Table:
-        """Newest first. A leaderboard's column appears once it has a score."""
+        """Newest first. The columns of names and of leaderboard scores appear once there are any."""
         submissions = self.submissions[::-1]
         records = [submission.record for submission in submissions]
         columns = {
@@ -83,26 +91,24 @@ class Leaderboard:
             "public": [format_cell(submission.public_score) for submission in submissions],
             "private": [format_cell(submission.private_score) for submission in submissions],
             "models": [str(len(record.models)) for record in records],
-            "method": [
-                f"{each.record.method} (current)" if each.is_current else each.record.method for each in submissions
-            ],
+            "method": [_method(submission) for submission in submissions],
         }
         for optional in ("name", "public", "private"):
             if set(columns[optional]) == {"-"}:
                 del columns[optional]
-        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+        return _as_table(columns)
 
 
 def load_leaderboard(folder: Folder, present: PresentState) -> Leaderboard:
     stack = read_submission_record(folder.submission_record)
-    models = [_model_entry(result, stack) for result in list_results(folder, present.shared)]
     metric, greater_is_better = present.metric, present.greater_is_better
     if metric is None and stack:  # the input cannot be read
         metric, greater_is_better = stack.metric, stack.greater_is_better
+    models = [_model_entry(result, stack, metric) for result in list_results(folder, present.shared)]
     metric = metric or next((model.metric for model in models if model.metric), None)
 
     def rank(model: ModelEntry) -> tuple[bool, bool, bool, float]:
-        score = model.cv_score or 0
+        score = model.stack_score or model.cv_score or 0
         loss = -score if greater_is_better else score
         return model.result.stale is not None, model.metric != metric, model.cv_score is None, loss
 
@@ -116,22 +122,36 @@ def format_cell(value: float | None, formatter: Callable[[float], str] = format_
     return formatter(value) if is_number(value) else "-"
 
 
-def _model_entry(result: Result, stack: SubmissionRecord | None) -> ModelEntry:
+def _as_table(columns: dict[str, list[str]]) -> Table:
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def _method(submission: Submission) -> str:
+    record = submission.record
+    parts = [record.method, *(f"{share(weight)} {name}, unscored" for name, weight in record.unscored.items())]
+    text = " + ".join(parts)
+    return f"{text} (current)" if submission.is_current else text
+
+
+def _model_entry(result: Result, stack: SubmissionRecord | None, present_metric: str | None) -> ModelEntry:
     name, record = result.name, result.record
     metric, cv_score, fold_scores = (record.metric, record.cv_score, record.fold_scores) if record else (None, None, [])
-    weight, is_suspicious, left_out = None, False, None
+    weight, stack_score, is_suspicious, left_out = None, None, False, None
     is_newer_than_stack = stack is None or (record is not None and timestamp(record.created) > timestamp(stack.created))
     if stack and not is_newer_than_stack:
         left_out, is_suspicious = stack.left_out.get(name), name in stack.suspicious
         if name in stack.models:
             weight = stack.weights.get(name, 0.0)
-            if metric != stack.metric:  # it is external, or was saved under another metric
+            if stack.metric == present_metric:
+                stack_score = stack.model_scores.get(name)
+            if metric not in (stack.metric, present_metric) or record is None:  # rescored by the stack, or external
                 metric, cv_score, fold_scores = stack.metric, stack.model_scores.get(name), []
     return ModelEntry(
         result=result,
         metric=metric,
         cv_score=cv_score if is_number(cv_score) else None,
         fold_scores=[score for score in fold_scores if is_number(score)],
+        stack_score=stack_score if is_number(stack_score) else None,
         weight=weight,
         is_suspicious=is_suspicious,
         left_out=left_out,
@@ -151,6 +171,7 @@ def _submission_dict(submission: Submission) -> dict[str, Any]:
         "private": submission.private_score,
         "method": record.method,
         "models": record.models,
+        "unscored": record.unscored,
         "current": submission.is_current,
     }
 

@@ -29,13 +29,17 @@ def models(data: ReportData) -> list[Markup]:
     low, high = min(scores, default=0), max(scores, default=0)
 
     header, rows = data.leaderboard.models_table()
-    header = [*header[:2], "fold std", f"folds, {format_cell(low)} to {format_cell(high)}", *header[2:]]
+    split = header.index("seconds")
+    header = [*header[:split], "fold std", f"folds, {format_cell(low)} to {format_cell(high)}", *header[split:]]
     rows_with_folds = []
-    for model, (name, cv_score, *others) in zip(entries, rows, strict=True):
+    for model, row in zip(entries, rows, strict=True):
         fold_std = float(np.std(model.fold_scores)) if model.fold_scores else None
         dots = "" if model.result.stale else strip_plot(model.fold_scores, low, high)
-        rows_with_folds.append([name, cv_score, format_cell(fold_std), dots, *others])
-    return [html_table(header, rows_with_folds, has_remarks=True)]
+        rows_with_folds.append([*row[:split], format_cell(fold_std), dots, *row[split:]])
+    parts = [html_table(header, rows_with_folds, has_remarks=True)]
+    if "fitted rule" in header:
+        parts.append(note("CV and the folds use the default decision rule. The stack is scored with a fitted one."))
+    return parts
 
 
 def stack(data: ReportData) -> list[Markup]:

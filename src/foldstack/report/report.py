@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from foldstack.competition.competition import Competition
 from foldstack.core.cache import load_if_current, save
-from foldstack.core.console import say
+from foldstack.core.console import format_difference, say, share
 from foldstack.core.files import bytes_digest, write_bytes
 from foldstack.core.fingerprint import GLOB, Fingerprint, file_name, files_now, fingerprint_of, library_code
 from foldstack.folds.folds import Folds
@@ -87,8 +88,12 @@ def _summary(data: ReportData) -> list[Markup]:
     models = "1 model" if len(stack.models) == 1 else f"{len(stack.models)} models"
     parts = [tag("p", score, f" ({direction} is better) from {models}", class_="headline")]
     if len(stack.models) > 1:
-        gain = f"{format_cell(stack.gain)} ± {format_cell(stack.gain_error)}"
-        parts.append(tag("p", f"Gain over the best single model ({stack.best_single}): {gain}"))
+        format_gain = partial(format_difference, score=stack.cv_score)
+        gain = f"{format_cell(stack.gain, format_gain)} ± {format_cell(stack.gain_error, format_gain)}"
+        best = f"{stack.best_single}, {format_cell(stack.model_scores.get(stack.best_single))}"
+        parts.append(tag("p", f"Gain over the best single model ({best}): {gain}"))
+    for name, weight in stack.unscored.items():
+        parts.append(warning(f"{share(weight)} of the submission is {name}, which the CV score does not cover."))
     if not data.has_stack_oof:
         parts.append(warning("The data, settings or models changed after this submission. Run `foldstack run`."))
     return [*parts, description]

@@ -30,6 +30,7 @@ DEFAULT_VARIABLES = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     # MLflow imports NumPy, whose threads would spin on the cores that the models need.
     "OPENBLAS_NUM_THREADS": "1",
+    "PYDANTIC_DISABLE_PLUGINS": "1",  # looking for them reads the metadata of every installed package
 }
 
 

@@ -213,6 +213,8 @@ def _stack_run(submission: Submission, is_comparable: bool) -> RunSpec:
 def _stack_content(submission: Submission) -> RunContent:
     record = submission.record
     choices = {"cv_metric": record.metric, "method": record.method, "decision": record.decision}
+    if record.unscored:
+        choices["unscored"] = str(record.unscored)
     scores = _single_metrics(
         cv_score=record.cv_score,
         seconds=record.seconds,
