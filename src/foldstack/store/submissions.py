@@ -7,8 +7,8 @@ from typing import Any
 
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.files import bytes_digest, read_record, read_record_or_empty, write_bytes, write_record
-from foldstack.core.fingerprint import Fingerprint, is_code
-from foldstack.core.folder import Folder
+from foldstack.core.fingerprint import SCRIPT, Fingerprint, is_code
+from foldstack.core.folder import LAST_STAGE, Folder
 
 MIN_ID_LENGTH = 4
 
@@ -68,7 +68,7 @@ def is_stack_script_unchanged(folder: Folder) -> bool:
     """Whether the submission was made by a script, and that script and its imports are still as they were."""
     files = (read_record_or_empty(folder.submission_record).get("inputs") or {}).get("files", {})
     code = Fingerprint(files={name: content for name, content in files.items() if is_code(name)})
-    return bool(code.files) and code.first_change(folder, Fingerprint()) is None
+    return SCRIPT + LAST_STAGE in code.files and code.first_change(folder, Fingerprint()) is None
 
 
 def save_submission(folder: Folder, content: bytes, record: SubmissionRecord) -> None:
