@@ -15,8 +15,8 @@ from foldstack.report.data_warnings import (
     MIN_ROWS,
     SHIFT_ADVICE,
     SMALL_SHIFT,
+    column_shift_warnings,
     folds_follow_shift,
-    own_shift_warnings,
 )
 from foldstack.report.leaderboard import format_cell
 from foldstack.report.markup import Markup, figures, html_table, note, tag, warning
@@ -156,14 +156,15 @@ def shift(data: ReportData) -> list[Markup]:
     if data.checks is None or len(data.competition.test) < MIN_ROWS:
         return [note(TOO_FEW_ROWS)]
     checks, own_features = data.checks.input_columns, data.checks.own_features
-    own_warnings = {line: warning(line) for own in own_features for line in own_shift_warnings(own, data.folds)}
+    lines = column_shift_warnings(checks, data.folds, is_own=False)
     aucs = dict(checks.column_aucs)
     for own in own_features:
+        lines += column_shift_warnings(own, data.folds, is_own=True)
         aucs |= {_own_label(name): auc for name, auc in own.column_aucs.items()}
     most_shifted = sorted(aucs, key=lambda name: -aucs[name])[:MAX_COLUMNS]
     return [
         _shift_verdict(checks, data),
-        *own_warnings.values(),
+        *map(warning, dict.fromkeys(lines)),
         note(
             f"Adversarial validation by naive Bayes on binned columns, cross-fitted on up to {checks.rows:,} rows "
             "of each file. It does not see a difference that shows only in a combination of columns."

@@ -44,7 +44,9 @@ def check_data(
         checks = check_columns(sample, competition.y, competition.target.task, folds, deadline)
         lines = _leak_warnings(checks, is_own)
         if len(competition.test) >= MIN_ROWS:
-            lines += own_shift_warnings(checks, folds) if is_own else _input_shift_warnings(checks, folds)
+            lines += column_shift_warnings(checks, folds, is_own)
+            if not is_own and checks.adversarial_auc >= LARGE_SHIFT and not folds_follow_shift(checks, folds):
+                lines.append(_overall_shift_warning(checks))
         for line in lines:
             if line not in printed:
                 printed.add(line)
@@ -74,29 +76,26 @@ def folds_follow_shift(checks: ColumnChecks, folds: Folds) -> bool:
     return checks.column_aucs.get(folds.column or "", 0) >= LARGE_SHIFT
 
 
-def own_shift_warnings(checks: ColumnChecks, folds: Folds) -> list[str]:
+def column_shift_warnings(checks: ColumnChecks, folds: Folds, is_own: bool) -> list[str]:
+    """Those about single columns. The input's columns are also judged all together."""
+    heading = "Shift in your features" if is_own else "Shift"
     lines = []
     missing = [name for name in checks.missing_in_test if name not in checks.leaks]
     if missing:
-        lines.append(f"Shift in your features: {listed(missing)}, mostly blank in test but not in train.")
+        lines.append(f"{heading}: {listed(missing)}, mostly blank in test but not in train.")
     # Under time or group folds a feature may differ by design, and CV shows what that costs.
-    if folds.kind not in (SplitKind.TIME, SplitKind.GROUPED):
+    if is_own and folds.kind not in (SplitKind.TIME, SplitKind.GROUPED):
         shifted = [name for name in _most_shifted(checks, LARGE_SHIFT) if name not in checks.missing_in_test]
         if shifted:
             auc = checks.column_aucs[shifted[0]]
-            lines.append(f"Shift in your features: train and test differ in {listed(shifted)} (AUC {auc:.2f}).")
+            lines.append(f"{heading}: train and test differ in {listed(shifted)} (AUC {auc:.2f}).")
     return lines
 
 
-def _input_shift_warnings(checks: ColumnChecks, folds: Folds) -> list[str]:
-    if checks.adversarial_auc < LARGE_SHIFT:
-        return []
-    if folds_follow_shift(checks, folds):
-        missing = [name for name in checks.missing_in_test if name not in checks.leaks]
-        return [f"Shift: {listed(missing)}, mostly blank in test but not in train."] if missing else []
+def _overall_shift_warning(checks: ColumnChecks) -> str:
     columns = _most_shifted(checks, SMALL_SHIFT) or _most_shifted(checks, 0)
     difference = f"train and test differ (adversarial AUC {checks.adversarial_auc:.2f}), most in {listed(columns[:3])}"
-    return [f"Shift: {difference}. {SHIFT_ADVICE}"]
+    return f"Shift: {difference}. {SHIFT_ADVICE}"
 
 
 def _most_shifted(checks: ColumnChecks, min_auc: float) -> list[str]:
