@@ -59,8 +59,10 @@ def trained(tmp_path_factory):
     x = np.random.default_rng(0).normal(0, 1.5, 500)  # the simulation's own signal
     simulation = Simulation(Contest(tmp_path_factory.mktemp("leak")), "regression", "rmse", 400, 100, {"x": x}, folds=2)
     simulation.save("mate", leaking(simulation))
+    load_competition(simulation.folder, trust=["mate"])  # or its column would be left out
     for name, parents in {"base": [], "middle": ["mate"], "top": ["middle"]}.items():
         train(Ridge(), name=name, stack_on=parents, folder=simulation.folder)
+    load_competition(simulation.folder, trust=[])
     return simulation.folder
 
 

@@ -203,9 +203,9 @@ train(model, view=View.RAW, stack_on="PARENT")
 """
 
 
-@pytest.mark.parametrize("folds", [3, 7])
+@pytest.mark.parametrize("folds", [2, 3, 7])
 def test_upper_levels_cannot_read_a_validation_target_out_of_their_parents(contest, folds):
-    regression(contest, settings=f"folds = {folds}\n", count=900)
+    regression(contest, settings=f"folds = {folds}\ntrust = ['given']\n", count=900)
     write(contest, "src/20_nearest.py", NEAREST)
     echo = "def model(x, y, x_new): return x_new['oof:nearest:y']\ntrain(model, view=View.RAW, stack_on='nearest')"
     scripts(contest, echo=echo, second=PRYING.replace("PARENT", "nearest"), third=PRYING.replace("PARENT", "echo"))
@@ -219,6 +219,24 @@ def test_upper_levels_cannot_read_a_validation_target_out_of_their_parents(conte
     y = foldstack.load_competition(contest.folder).y[:, 0]
     second, third, leaky = (np.corrcoef(saved(contest, name)[:, 0], y)[0, 1] for name in ("second", "third", "leaky"))
     assert max(second, third) < 0.12 and leaky > 0.3
+
+
+def test_external_predictions_are_a_feature_only_once_they_are_trusted(contest, capsys):
+    train = regression(contest, settings="folds = 2\n")
+    foldstack.save_predictions("given", train["x1"].to_numpy(), np.zeros(100), contest.folder)
+    has_column = "def model(x, y, x_new): return np.full(len(x_new), 'oof:given:y' in x)\n"
+    scripts(contest, top=f"{has_column}train(model, view=View.RAW, stack_on='given')")
+    assert train_scripts(contest)["top"]["stack_on"] == [] and not saved(contest, "top").any()
+    advice = capsys.readouterr().out.split(" add ")[1].split(" to competition.toml")[0]
+    with pytest.raises(InputError, match="its baseline given is external"):
+        foldstack.train(lambda x, y, x_new: 0, name="rest", baseline="given", folder=contest.folder, jobs=1)
+
+    settings = (contest.folder / "competition.toml").read_text()
+    write(contest, "competition.toml", settings + advice)
+    assert train_scripts(contest)["top"]["stack_on"] == ["given"] and saved(contest, "top").all()
+    assert "optimistic" in capsys.readouterr().out
+    write(contest, "competition.toml", settings)
+    assert train_scripts(contest)["top"]["stack_on"] == []
 
 
 def test_a_run_with_a_budget_reaches_the_second_level(contest):

@@ -1,11 +1,13 @@
 """Everything that a worker needs in order to fit any model on any fold. All of it is stored as data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition
+from foldstack.core.files import digest
 from foldstack.core.serialization import stored_as
 from foldstack.features.extra_rows import ExtraRows, place_extra_rows
 from foldstack.features.preprocessing import BaseFeatures, FeatureKind, Preprocessor
@@ -18,6 +20,7 @@ from foldstack.metrics.losses import Loss, Transform
 from foldstack.metrics.target import Target
 
 ALL_ROWS = -1
+NESTED_PARTS = 5  # of a fold's training rows, for `FoldSpec.nested_part`
 MIN_BINS, MAX_BINS, MAX_TOTAL_BINS = 6, 26, 280  # of the piecewise-linear encoding
 MIN_MISSING_SHARE = 0.002  # for a missing-value indicator
 MAX_SPARSE_SHARE = 0.03  # of non-zeros
@@ -35,10 +38,15 @@ class FoldSpec:
     fold: int  # or ALL_ROWS
     inner_holdout: bool = False  # validate on a part of the fold's training rows
     also_held_out: tuple[int, ...] = ()  # further folds that join the validation set
+    nested_part: int | None = None  # validate on this part of the fold's training rows, and never see the fold
 
     @property
     def held_out(self) -> list[int]:
         return [self.fold, *self.also_held_out]
+
+    @property
+    def key(self) -> str:
+        return digest(self.held_out, self.inner_holdout, self.nested_part)
 
 
 @stored_as("parent_predictions")
@@ -96,6 +104,11 @@ class Dataset:
     def text_columns(self) -> list[str]:
         return list(dict.fromkeys(tfidf.ngrams.column for tfidf in self.preprocessor.texts))
 
+    def among_parents(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Those of these models whose predictions are features."""
+        columns = [] if self.parents is None else self.parents.names
+        return tuple(name for name in names if f"oof:{name}:{self.target.outputs[0]}" in columns)
+
     def split(self, spec: FoldSpec) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows, and of the validation rows."""
         if spec.fold == ALL_ROWS:
@@ -108,7 +121,11 @@ class Dataset:
             is_held_out = np.isin(self.folds.labels, spec.held_out)
             train, valid = train[~is_held_out[train]], np.flatnonzero(is_held_out)
         safe_extra = np.flatnonzero(~self.extra.leak_mask[spec.held_out].any(axis=0))
-        return np.concatenate([train, self.train_count + safe_extra]), valid
+        train = np.concatenate([train, self.train_count + safe_extra])
+        if spec.nested_part is None:
+            return train, valid
+        is_in_part = self.inner_folds(train, NESTED_PARTS) == spec.nested_part
+        return train[~is_in_part], train[is_in_part & (train < self.train_count)]
 
     def inner_folds(self, rows: np.ndarray, count: int) -> np.ndarray:
         """An inner fold for each of these training rows, which respects the folds' groups and time order."""

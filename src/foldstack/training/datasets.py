@@ -36,7 +36,7 @@ from foldstack.folds.folds import Folds
 from foldstack.metrics.losses import Transform
 from foldstack.store.feature_samples import save_feature_sample
 from foldstack.store.predictions import read_one
-from foldstack.store.results import list_results, prediction_files, shared_inputs
+from foldstack.store.results import Result, list_results, prediction_files, shared_inputs
 from foldstack.training.spec import TrainSpec
 
 
@@ -107,6 +107,19 @@ class Datasets:
             files |= prediction_files(self.competition.folder, parent)
         return files
 
+    def parent_result(self, spec: TrainSpec, name: str) -> Result:
+        """The current result of a model that it builds on."""
+        with not_recording():  # its predictions are in the fingerprint already
+            results = list_results(self.competition.folder, shared_inputs(self.competition, self.folds))
+        current = {result.name: result for result in results if not result.stale}
+        if name not in current:
+            hint = suggestion(name, current) or " Train it first."
+            raise InputError(f"{spec.name} builds on {name!r}, which has no current predictions.{hint}")
+        return current[name]
+
+    def trusted_parents(self, spec: TrainSpec) -> list[str]:
+        return [name for name in spec.stack_on if name in self.competition.settings.trust]
+
     def sources(self, spec: TrainSpec, inputs: Fingerprint) -> dict[str, bytes]:
         """The code that a result was made from. A module that was imported late is read now, if it is unchanged."""
         folder = self.competition.folder
@@ -141,7 +154,7 @@ class Datasets:
         files = self.known_files(spec)
         if spec.script and spec.has_own_features:
             files |= spec.script.files
-        options = spec.features_key(), spec.drop, spec.stack_on, self._keeps_frame(spec)
+        options = spec.features_key(), spec.drop, spec.stack_on, self.trusted_parents(spec), self._keeps_frame(spec)
         shared = shared_inputs(self.competition, self.folds).values
         return fingerprint_of(files, **shared, options=options, library=library_code("features", "forecasting"))
 
@@ -174,19 +187,16 @@ class Datasets:
         return key
 
     def _parent_columns(self, spec: TrainSpec, rows: int) -> dict[str, np.ndarray]:
+        """An external model cannot be fitted again without a validation fold, so its column would leak."""
         competition = self.competition
         columns: dict[str, np.ndarray] = {}
-        with not_recording():  # `known_files` has them already
-            results = list_results(competition.folder, shared_inputs(competition, self.folds))
-            current = {result.name: result for result in results if not result.stale}
-            for name in spec.stack_on:
-                if name not in current:
-                    hint = suggestion(name, current) or " Train it first."
-                    raise InputError(f"{spec.name} builds on {name!r}, which has no current predictions.{hint}")
-                oof, test = read_one(competition, self.folds, current[name])
-                extra = np.full((rows - len(oof) - len(test), oof.shape[1]), np.nan)
-                predictions = np.concatenate([oof, extra, test])
-                columns |= prediction_columns(
-                    name, competition.target.outputs, competition.metric.transform, predictions
-                )
+        for name in spec.stack_on:
+            result = self.parent_result(spec, name)
+            if result.is_external and self.folds.times is None and name not in self.trusted_parents(spec):
+                continue
+            with not_recording():  # `known_files` has them already
+                oof, test = read_one(competition, self.folds, result)
+            extra = np.full((rows - len(oof) - len(test), oof.shape[1]), np.nan)
+            predictions = np.concatenate([oof, extra, test])
+            columns |= prediction_columns(name, competition.target.outputs, competition.metric.transform, predictions)
         return columns

@@ -11,12 +11,13 @@ from itertools import combinations
 
 import numpy as np
 
+from foldstack.core.errors import InputError
 from foldstack.core.files import digest, read_record_or_empty
-from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
+from foldstack.features.dataset import NESTED_PARTS, Dataset, FoldSpec, NestedOOF
 from foldstack.parallel.jobs import WorkerContext
 from foldstack.parallel.scheduler import Batches
 from foldstack.store.records import CURVES_FILE, RunRecord
-from foldstack.store.results import list_results, prediction_files, shared_inputs
+from foldstack.store.results import prediction_files
 from foldstack.training.datasets import Datasets, prediction_columns
 from foldstack.training.fit import FitSpec, FoldResult, fit_fold, target_groups
 from foldstack.training.fold_jobs import FoldJobs
@@ -24,8 +25,6 @@ from foldstack.training.saved_models import spec_for_refitting
 from foldstack.training.spec import TrainSpec
 
 MAX_BLOCKS = 5  # more folds are left out several at a time, so that a parent never costs more than ten fits
-MIN_BLOCKS = 3  # without two of two folds there is nothing to fit on
-Pair = tuple[int, int]
 
 
 class NestedPredictions:
@@ -35,68 +34,87 @@ class NestedPredictions:
         self.spec = spec
         self.datasets = datasets
         self.jobs_for = jobs_for
-        self.folds = folds = datasets.folds
-        self.block_count = min(MAX_BLOCKS, folds.count)
-        self.blocks = np.where(folds.scored, folds.labels % self.block_count, -1)
-        self.wanted = range(folds.count) if spec.only_fold is None else [spec.only_fold]
-        wanted_blocks = {fold % self.block_count for fold in self.wanted}
-        self.pairs = [pair for pair in combinations(range(self.block_count), 2) if wanted_blocks.intersection(pair)]
+        self.folder = datasets.competition.folder
+        self.folds = datasets.folds
+        self.wanted = range(self.folds.count) if spec.only_fold is None else [spec.only_fold]
 
     def by_fold(self) -> Batches[dict[int, NestedOOF]]:
         """For each fold's training rows."""
-        if not self.spec.stack_on or self.folds.times is not None or self.block_count < MIN_BLOCKS:
+        if not self.spec.stack_on or self.folds.times is not None:
             return {}
-        by_pair = yield from self._without_pairs(self.spec.stack_on)
-        by_fold: dict[int, NestedOOF] = {fold: {} for fold in self.wanted}
-        for fold, columns in by_fold.items():
-            for pair in self.pairs:
-                if fold % self.block_count not in pair:
-                    continue
-                for name, values in by_pair[pair].items():
-                    is_given = ~np.isnan(values) & (self.folds.labels != fold)
-                    columns[name] = np.where(is_given, values, columns.get(name, np.nan))
-        return by_fold
+        by_split = yield from self._parent_columns(self.spec, self._splits())
+        return {fold: self._for_training_rows(by_split, fold) for fold in self.wanted}
 
-    def _without_pairs(self, names: tuple[str, ...]) -> Batches[dict[Pair, NestedOOF]]:
-        """These models' predictions for the rows of each pair of blocks, from a fit that saw neither block."""
-        competition = self.datasets.competition
-        results = list_results(competition.folder, shared_inputs(competition, self.folds))
-        found: dict[Pair, NestedOOF] = {pair: {} for pair in self.pairs}
-        for record in (result.record for result in results if result.name in names):
-            parent = spec_for_refitting(competition.folder, record) if record else None
-            if record is None or parent is None:  # external, so its saved predictions must do
+    def _for_training_rows(self, by_split: dict[FoldSpec, NestedOOF], fold: int) -> NestedOOF:
+        columns: NestedOOF = {}
+        for split in (split for split in by_split if fold in split.held_out):
+            for name, values in by_split[split].items():
+                is_given = ~np.isnan(values) & (self.folds.labels != fold)
+                columns[name] = np.where(is_given, values, columns.get(name, np.nan))
+        return columns
+
+    def _splits(self) -> list[FoldSpec]:
+        """Those that hold out a wanted fold validate, between them, on all of its training rows."""
+        folds, splits = self.folds, []
+        if folds.count == 2:  # without a pair of them there is nothing to fit on
+            for fold in self.wanted:
+                parts = folds.inner_split(folds.split(fold)[0], NESTED_PARTS, self.datasets.competition.settings.seed)
+                splits += [FoldSpec(fold, nested_part=int(part)) for part in np.unique(parts)]
+            return splits
+        block_count = min(MAX_BLOCKS, folds.count)
+        for pair in combinations(range(block_count), 2):
+            first, *others = (fold for fold in range(folds.count) if fold % block_count in pair)
+            splits.append(FoldSpec(first, also_held_out=tuple(others)))
+        return [split for split in splits if set(split.held_out).intersection(self.wanted)]
+
+    def _parent_columns(self, child: TrainSpec, splits: list[FoldSpec]) -> Batches[dict[FoldSpec, NestedOOF]]:
+        """The predictions of its parents for each split's validation rows, from a fit on that split."""
+        found: dict[FoldSpec, NestedOOF] = {split: {} for split in splits}
+        for name in self.datasets.get(child).data.among_parents(child.stack_on):
+            record = self.datasets.parent_result(child, name).record
+            if record is None:  # external and trusted, so its saved predictions must do
                 continue
-            its_inputs = yield from self._without_pairs(parent.stack_on)
-            fits = yield from self._fit(parent, record, its_inputs)
-            transform = competition.metric.transform
-            for pair, fit in zip(self.pairs, fits, strict=True):
+            parent = self._specification(record)
+            data = self.datasets.get(parent).data
+            for split, fit in zip(splits, (yield from self._fit(parent, record, splits)), strict=True):
                 assert fit.valid is not None
-                predictions = np.full((len(self.blocks), fit.valid.shape[1]), np.nan)
-                predictions[np.isin(self.blocks, pair)] = transform.inverse(fit.valid)
-                found[pair] |= prediction_columns(record.name, competition.target.outputs, transform, predictions)
+                predictions = np.full((data.train_count, fit.valid.shape[1]), np.nan)
+                predictions[data.split(split)[1]] = data.transform.inverse(fit.valid)
+                transform = self.datasets.get(child).data.transform
+                found[split] |= prediction_columns(name, data.target.outputs, transform, predictions)
         return found
 
-    def _fit(self, parent: TrainSpec, record: RunRecord, inputs: dict[Pair, NestedOOF]) -> Batches[list[FoldResult]]:
-        folder, data = self.datasets.competition.folder, self.datasets.get(parent).data
-        rounds = read_record_or_empty(folder.oof / record.name / CURVES_FILE).get("rounds")
+    def _specification(self, record: RunRecord) -> TrainSpec:
+        if parent := spec_for_refitting(self.folder, record):
+            return parent
+        raise InputError(
+            f"{self.spec.name} needs {record.name} fitted again, whose model has no script and does not load here. "
+            f"Delete oof/{record.name} and train it again here."
+        )
+
+    def _fit(self, parent: TrainSpec, record: RunRecord, splits: list[FoldSpec]) -> Batches[list[FoldResult]]:
+        its_columns = yield from self._parent_columns(parent, splits)
+        if self.folds.count == 2:  # the other parts of a fold's training rows must not see the fold either
+            its_columns = {split: self._for_training_rows(its_columns, split.fold) for split in splits}
+        data = self.datasets.get(parent).data
+        rounds = read_record_or_empty(self.folder.oof / record.name / CURVES_FILE).get("rounds")
         fit_count = len(target_groups(parent.model, data.y))
         iterations = [round(float(np.mean(rounds)))] * fit_count if rounds else None
-        jobs = replace(self.jobs_for(parent), checkpoints=folder.fold_features)  # all its children share them
-        identity = record.fingerprint, prediction_files(folder, record.name)
+        jobs = replace(self.jobs_for(parent), checkpoints=self.folder.fold_features)  # all its children share them
+        identity = record.fingerprint, prediction_files(self.folder, record.name)
         fits = []
-        for pair in self.pairs:
-            first, *others = (fold for fold in range(self.folds.count) if fold % self.block_count in pair)
+        for split in splits:
             fit_spec = FitSpec(
                 model=parent.model,
-                fold=FoldSpec(first, also_held_out=tuple(others)),
+                fold=split,
                 seeds=range(1),
                 row_share=record.variant.row_share,
                 iterations=iterations,
                 predicts_test=False,
-                nested_oof=inputs[pair],
+                nested_oof=its_columns[split],
                 generators=self.datasets.shared.generators(parent.generators),
             )
-            fits.append(jobs.fit(f"{data.key}-{digest(identity, pair)}-nested", fit_spec, _fit_for_predictions))
+            fits.append(jobs.fit(f"{data.key}-{digest(identity, split.key)}-nested", fit_spec, _fit_for_predictions))
         return (yield from jobs.run(fits))
 
 

@@ -103,7 +103,11 @@ class Trainer:
     def known_inputs(self, spec: TrainSpec) -> Fingerprint:
         """What its result depends on, as far as is known before training. Files that it then reads are added."""
         files = self.datasets.known_files(spec) | (spec.script.files if spec.script else {})
-        return fingerprint_of(files, **shared_inputs(self.competition, self.folds).values, model=spec.model_key())
+        return fingerprint_of(files, **shared_inputs(self.competition, self.folds).values, model=self._model_key(spec))
+
+    def _model_key(self, spec: TrainSpec) -> str:
+        trusted = self.datasets.trusted_parents(spec)
+        return digest(spec.model_key(), trusted) if trusted else spec.model_key()
 
     def is_current(self, spec: TrainSpec) -> bool:
         """Whether it has a saved result, or one in the history, which is then restored."""
@@ -173,10 +177,12 @@ class Trainer:
             size = _fold_size(spec, data, on_gpu=self.compute.device != "cpu" and spec.model.uses_gpu)
             spec.model.check(size)
             check_baseline(data, spec.model.baseline)
+            self._check_external_parents(spec, data)
             memory = cost_model(spec.model).memory(size)
             if self._scheduler and memory > MAX_MEMORY_ESTIMATE * self._scheduler.pool.memory:
                 raise ModelSkipped(f"one fold needs about {memory / 1e9:.0f} GB of memory")
-            self._say_notes(spec, is_weighted=data.weights is not None and data.weights.min() < data.weights.max())
+            is_weighted = data.weights is not None and data.weights.min() < data.weights.max()
+            self._say_notes(spec, spec.model.notes(is_weighted))
             return size
         except ModelSkipped as reason:
             self.fail(spec.name, reason)
@@ -255,8 +261,22 @@ class Trainer:
         else:
             say(f"{name}: FAILED: {str(fault).strip()}")
 
-    def _say_notes(self, spec: TrainSpec, is_weighted: bool) -> None:
-        for note in spec.model.notes(is_weighted):
+    def _check_external_parents(self, spec: TrainSpec, data: Dataset) -> None:
+        for name in spec.stack_on:
+            if not data.among_parents([name]):
+                reason = (
+                    f"{name} is external, so it cannot be fitted again without each validation fold, whose targets "
+                    f'it would leak. The stack still uses it. To accept an optimistic CV score, add trust = ["{name}"] '
+                    "to competition.toml."
+                )
+                if name == spec.model.baseline.model:
+                    raise InputError(f"its baseline {reason}")
+                self._say_notes(spec, [f"trains without the predictions of {name}. {reason}"])
+            elif self.folds.times is None and self.datasets.parent_result(spec, name).is_external:
+                self._say_notes(spec, [f"its CV score may be optimistic, because it builds on the external {name}."])
+
+    def _say_notes(self, spec: TrainSpec, notes: list[str]) -> None:
+        for note in notes:
             line = f"{spec.name}: {note}"
             if line not in self._notes:
                 self._notes.add(line)
@@ -265,10 +285,11 @@ class Trainer:
     def _save(self, spec: TrainSpec, result: CVResult, inputs: Fingerprint, features_key: str) -> str:
         if result.limits and result.limits != spec.variant.limits:
             spec = spec.as_variant(f"{spec.name}-cut", replace(spec.variant, limits=result.limits))
-            inputs = Fingerprint(inputs.values | {"model": spec.model_key()}, inputs.files)
+            inputs = Fingerprint(inputs.values | {"model": self._model_key(spec)}, inputs.files)
         if spec.only_fold is None:
             sources = self.datasets.sources(spec, inputs)
-            record = save_result(self.competition, self.folds, spec, result, inputs, features_key, sources)
+            as_trained = replace(spec, stack_on=self.datasets.get(spec).data.among_parents(spec.stack_on))
+            record = save_result(self.competition, self.folds, as_trained, result, inputs, features_key, sources)
             self.records[spec.name], line = record.to_dict(), score_line(spec.name, record)
         else:
             scores = score_predictions(self.competition, self.folds, result.oof)

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from foldstack.core.files import digest
 from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset, FoldSpec
 from foldstack.features.preprocessing import Feature
@@ -91,7 +90,7 @@ class TrainingFold:
 
     @property
     def key(self) -> str:
-        return f"{self.data.key}-{digest(self.spec.held_out, self.spec.inner_holdout)}"
+        return f"{self.data.key}-{self.spec.key}"
 
     @cached_property
     def rows(self) -> np.ndarray:
