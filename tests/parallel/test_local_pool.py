@@ -32,7 +32,8 @@ def values_of(pool, data, *functions):
 
 def is_gone(pid):
     try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1  # others end after the first
     except psutil.NoSuchProcess:
         return True
 

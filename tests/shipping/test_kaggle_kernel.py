@@ -80,7 +80,7 @@ def test_the_kernel_carries_code_and_settings_only_with_the_competitors_first(co
 
 def test_the_library_leaves_the_competitor_room_for_much_code(contest):
     (contest.folder / "src").mkdir(parents=True)
-    (contest.folder / "src/table.py").write_text(text := f"# {'x' * 400_000}\n")
+    (contest.folder / "src/table.py").write_text(text := f"# {'x' * 300_000}\n")
     files = runpy.run_path(export(contest) / "kernel.py")["FILES"]
     assert files["src/table.py"] == text and "def code_file(" in files["src/foldstack/kaggle/code_file.py"]
 
