@@ -11,8 +11,10 @@ if sys.platform == "win32":  # every entry point imports this first; the workers
     raise SystemExit("error: foldstack needs Linux or macOS. On Windows, use WSL: `wsl --install` sets it up.")
 
 if TYPE_CHECKING:
+    from foldstack.commands.compare import compare
     from foldstack.commands.features import load_features
     from foldstack.commands.folds import load_folds, make_folds
+    from foldstack.commands.importance import importance
     from foldstack.commands.init import init
     from foldstack.commands.predict import predict
     from foldstack.commands.predictions import load_predictions, save_predictions
@@ -34,6 +36,8 @@ _MODULES = {
     "Split": "folds.folds",
     "SplitKind": "folds.folds",
     "View": "features.views",
+    "compare": "commands.compare",
+    "importance": "commands.importance",
     "init": "commands.init",
     "load_competition": "competition.loading",
     "load_features": "commands.features",
@@ -56,6 +60,8 @@ __all__ = [
     "Split",
     "SplitKind",
     "View",
+    "compare",
+    "importance",
     "init",
     "load_competition",
     "load_features",

@@ -47,6 +47,17 @@ def build_parser() -> argparse.ArgumentParser:
     status = verb("status", "list the models and the submissions", function="status_command")
     status.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")
 
+    compare = verb("compare", "say whether B is better than A, beyond the noise", function="compare_command")
+    compare.add_argument("a", metavar="A", help="a result or a submission; NAME~1 is the one before NAME")
+    compare.add_argument("b", metavar="B", nargs="?", help="likewise (default: compare A with the one before it)")
+    compare.add_argument("--seeds", metavar="N", type=int, help="train both N more times, with other seeds")
+    compare.add_argument("--repeats", metavar="N", type=int, help="the same, and on reshuffled folds")
+    importance = verb("importance", "rank a model's columns, and name those to drop", function="importance_command")
+    importance.add_argument("name", metavar="NAME", help="a current result, such as lgbm")
+    for each in (compare, importance):
+        each.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")
+        add_compute_options(each)
+
     predict = verb("predict", "apply the saved models and the stack to new rows")
     predict.add_argument("file", metavar="FILE", help="a table with the test file's columns")
     predict.add_argument("--out", metavar="OUT", required=True, help="the CSV file to write")

@@ -18,6 +18,7 @@ from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.core.user_code import find_folder, user_modules_hidden
+from foldstack.evaluation.verdicts import RetrainVerdicts
 from foldstack.folds.fold_file import ensure_folds, first_stage
 from foldstack.io.discovery import has_inputs
 from foldstack.models.base import Model
@@ -80,12 +81,14 @@ def run(
     with user_modules_hidden(home), Reporter(home) as reporter:
         queue.start(competition.settings.exclude, device)
         folds = ensure_folds(competition)  # a script may have made others
-        with Trainer(competition, folds, compute, reporter.log_results) as trainer:
+        verdicts = RetrainVerdicts(competition, folds)
+        with Trainer(competition, folds, compute, reporter.log_results, on_scored=verdicts.after_training) as trainer:
             queue.report_to(trainer)
             training = _Training(trainer, queue, reporter)
             with threadpool_limits(1):  # the cores belong to the workers
                 training.within(limit, plan) if limit else training.in_full()
         queue.close()
+        verdicts.summarise()
 
         results = current_results(competition, folds)
         if all(result.stale for result in results) and (trainer.failed or trainer.skipped or limit):

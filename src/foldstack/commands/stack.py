@@ -17,6 +17,7 @@ from foldstack.core.fingerprint import GLOB, Fingerprint, files_now, fingerprint
 from foldstack.core.folder import LAST_STAGE, Folder
 from foldstack.core.scripts import Arguments, ScriptRun, calling_script, stage
 from foldstack.core.user_code import UserModule
+from foldstack.evaluation.verdicts import submission_verdict
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.folds.folds import Folds
 from foldstack.stacking.fitted import Postprocess
@@ -138,7 +139,9 @@ def _submit(
             inputs = _inputs(competition, folds, results, models_option).with_files(script.log.files)
         else:  # too little to ever count as current, but it says which scores this one can be compared with
             inputs = shared_inputs(competition, folds)
-        record = fit_and_submit(competition, folds, _chosen(results, arguments["models"]), options, inputs, limits())
+        chosen = _chosen(results, arguments["models"])
+        with submission_verdict(competition, folds):
+            record = fit_and_submit(competition, folds, chosen, options, inputs, limits())
         snapshot_submission(folder, record, results)
         name_submission(folder, arguments["name"], record, results)
     return record

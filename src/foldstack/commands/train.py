@@ -11,6 +11,7 @@ from foldstack.core.console import say
 from foldstack.core.folder import Folder, script_name
 from foldstack.core.scripts import calling_script, stage
 from foldstack.core.user_code import find_folder, main_script_path, user_modules_hidden
+from foldstack.evaluation.verdicts import RetrainVerdicts
 from foldstack.features.custom import AddFeatures
 from foldstack.features.views import View
 from foldstack.folds.fold_file import ensure_folds
@@ -84,7 +85,10 @@ def train(
     folds = ensure_folds(competition)
 
     with user_modules_hidden(home), Reporter(home) as reporter:
-        with Trainer(competition, folds, compute, reporter.log_results, announces_failures=False) as trainer:
+        verdict = RetrainVerdicts(competition, folds).after_training
+        with Trainer(
+            competition, folds, compute, reporter.log_results, announces_failures=False, on_scored=verdict
+        ) as trainer:
             if trainer.is_current(spec):
                 record = trainer.records[spec.name]
                 say(f"{score_line(spec.name, RunRecord.from_dict(record))}, unchanged since it was trained")

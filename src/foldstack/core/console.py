@@ -1,8 +1,9 @@
 """What the user reads: plain lines and tables, with a progress bar when there is a terminal."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 ASCII_SYMBOLS = str.maketrans({"±": "+/-", "²": "2"})
 SMALL_SCORE = 0.01  # below this, five decimals would show fewer than four digits
@@ -26,6 +27,23 @@ def _printable(text: str) -> str:
     except UnicodeEncodeError:
         return text.translate(ASCII_SYMBOLS).encode(encoding, "backslashreplace").decode(encoding)
     return text
+
+
+@contextmanager
+def output_to_stderr(is_wanted: bool) -> Iterator[None]:
+    """Keeps stdout clean for --json, also of what workers and the competitor's code print."""
+    if not is_wanted:
+        yield
+        return
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 @contextmanager

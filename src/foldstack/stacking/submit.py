@@ -124,6 +124,7 @@ def fit_and_submit(
         unknown_folds=saved.unknown_folds,
         unscored=shares,
         metric=competition.metric.name,
+        metric_key=competition.metric.key,
         greater_is_better=competition.metric.greater_is_better,
         models=saved.names,
         method=selection.meta_model.name,

@@ -20,6 +20,7 @@ class SubmissionRecord:
     cv_score: float  # nested
     fold_scores: list[float]
     metric: str
+    metric_key: str | None = None  # as in a result's record
     greater_is_better: bool
     models: list[str]  # all that were stacked, whatever their weight
     method: str  # the meta-model's name

@@ -124,12 +124,12 @@ def _how_to_exclude(names: list[str]) -> str:
     return f"To stack without {them}, add exclude = [{listed}] to competition.toml and run `foldstack stack`."
 
 
-def spec_for_refitting(folder: Folder, record: RunRecord) -> TrainSpec | None:
+def spec_for_refitting(folder: Folder, record: RunRecord, path: Path | None = None) -> TrainSpec | None:
     """What a current result was trained from, so that it can be fitted on other rows. None if that is lost."""
-    path = folder.oof / record.name
+    path = path or folder.oof / record.name
     model = read_pickle(folder, path / UNFITTED_FILE, from_anywhere=False)
     if model is None or (path / FUNCTIONS_FILE).exists():  # its dataset is then known by its script's files
-        from_script = _spec_from_script(folder, record)
+        from_script = spec_from_script(folder, record)
         if from_script:
             return from_script.as_variant(record.name, record.variant)
     return model and _spec_from_pickles(folder, path, record, model, from_anywhere=False)
@@ -140,7 +140,7 @@ def spec_for_predicting(folder: Folder, saved: SavedModel) -> TrainSpec:
     record = saved.record
     model = Model(record.parameters.get("view", "raw").replace("|neighbours", ""))
     spec = _spec_from_pickles(folder, saved.path, record, model, from_anywhere=True)
-    spec = spec or (_spec_from_script(folder, record) if record.name == saved.name else None)
+    spec = spec or (spec_from_script(folder, record) if record.name == saved.name else None)
     if spec is None:
         raise saved.unusable("its features function does not load")
     return spec
@@ -162,7 +162,7 @@ def _spec_from_pickles(
     return TrainSpec(record.name, model, None, features, generators, variant=record.variant, **options)  # type: ignore[arg-type]
 
 
-def _spec_from_script(folder: Folder, record: RunRecord) -> TrainSpec | None:
+def spec_from_script(folder: Folder, record: RunRecord) -> TrainSpec | None:
     """Runs the script up to the call that made this result. Earlier calls get their saved records."""
     path = file_path(folder, record.script_input) if record.script_input else None
     if path is None or not path.exists():

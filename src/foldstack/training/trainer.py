@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, Self
 
+import numpy as np
+
 from foldstack.budget.costs import cost_model
 from foldstack.competition.competition import Competition
 from foldstack.core.console import say
@@ -24,6 +26,7 @@ from foldstack.parallel.jobs import Job, JobFailed
 from foldstack.parallel.local_pool import LocalPool
 from foldstack.parallel.options import ComputeOptions
 from foldstack.parallel.scheduler import Batches, DeadlineExceeded, JobGroup, Scheduler
+from foldstack.store.records import RunRecord
 from foldstack.store.results import find_or_restore, shared_inputs, was_deleted
 from foldstack.training.cv import CVOptions, CVResult, cross_validate
 from foldstack.training.datasets import Datasets
@@ -63,6 +66,7 @@ class Trainer:
         compute: ComputeOptions,
         on_saved: Callable[[], None] = lambda: None,
         announces_failures: bool = True,
+        on_scored: Callable[[RunRecord, np.ndarray], None] = lambda record, oof: None,
     ) -> None:
         self.competition = competition
         self.folds = folds
@@ -75,6 +79,7 @@ class Trainer:
         self.threads = 1
         self._notes: set[str] = set()
         self._on_saved = on_saved
+        self._on_scored = on_scored
         self._announces_failures = announces_failures
         self._scheduler: Scheduler | None = None
 
@@ -290,11 +295,13 @@ class Trainer:
             sources = self.datasets.sources(spec, inputs)
             as_trained = replace(spec, stack_on=self.datasets.get(spec).data.among_parents(spec.stack_on))
             record = save_result(self.competition, self.folds, as_trained, result, inputs, features_key, sources)
-            self.records[spec.name], line = record.to_dict(), score_line(spec.name, record)
+            self.records[spec.name] = record.to_dict()
+            say(f"{score_line(spec.name, record)} in {result.seconds:.1f} s")
+            self._on_scored(record, result.oof)
         else:
             scores = score_predictions(self.competition, self.folds, result.oof)
-            self.records[spec.name], line = asdict(scores), score_line(spec.name, scores)
-        say(f"{line} in {result.seconds:.1f} s")
+            self.records[spec.name] = asdict(scores)
+            say(f"{score_line(spec.name, scores)} in {result.seconds:.1f} s")
         self._on_saved()
         return spec.name
 

@@ -1,0 +1,1 @@
+"""Did it help? Paired comparisons of out-of-fold predictions, and permutation importance."""
