@@ -288,7 +288,7 @@ def test_extra_rows_have_the_group_and_time_that_test_lacks(contest):
     (contest.folder / "input/more.csv").write_text("x1,Site,week,y\n1,BONN,7,1\n2,Ulm,8,\n3,,9,0\n")
     (contest.folder / "competition.toml").write_text('metric = "auc"\nextra = "more"\ngroup = "site"\ntime = "week"')
     found = load_competition(contest.folder)
-    assert found.extra_group.tolist() == ["Bonn", pd.NA] and found.extra_time.tolist() == [7, 9]
+    assert found.extra_files[0].group.tolist() == ["Bonn", pd.NA] and found.extra_files[0].time.tolist() == [7, 9]
 
 
 def test_one_stands_for_yes_in_extra_rows_even_where_no_is_the_positive_class(contest):

@@ -31,7 +31,7 @@ def load_features(
     """The features that a model gets in one fold, without the sparse ones. Nothing is trained.
 
     Args:
-        name: A model script's, without its number. Its view, features, generators, `drop` and `stack_on` apply.
+        name: A model script's, without its number. Its view, features, generators, extra rows and other options apply.
         fold: The fold, counted from 0, on whose training rows the target-based features are fitted. None for all rows.
         view: The form of the features. By default the model's, or without a name `View.FRAME`.
         folder: The competition's folder. By default the working directory.

@@ -59,10 +59,12 @@ def _export(
         load_competition(folder)
     elif settings.metric is None:
         say(f"{folder.settings} names no metric, so the kernel will stop unless the sample submission decides it.")
-    for file in (settings.extra, settings.folds):
+    results = list_results(folder)
+    own_extra = [file for result in results if result.record for file in result.record.extra or ()]
+    for file in dict.fromkeys((*settings.extra, *own_extra, settings.folds)):
         if isinstance(file, str) and not datasets:
             say(f"A kernel carries no data. Unless {file} is the competition's own, attach it with --datasets.")
-    external = {result.name for result in list_results(folder) if result.is_external}
+    external = {result.name for result in results if result.is_external}
     missed = sorted(external - {*settings.exclude, *scripts.standalone})
     if missed and not inference:
         say(f"A kernel carries no saved predictions, so its stack will lack {', '.join(missed)}.")

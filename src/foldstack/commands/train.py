@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from foldstack.commands.options import script_options
 from foldstack.commands.reporting import Reporter
@@ -36,6 +36,8 @@ def train(
     drop: Sequence[str] = (),
     stack_on: Sequence[str] = (),
     baseline: Model | Callable[..., Any] | str | bool | None = None,
+    extra: str | Sequence[str] | Literal[False] | None = None,
+    extra_weight: float = 1.0,
     seeds: int = 1,
     refit: bool = False,
     only_fold: int | None = None,
@@ -60,6 +62,9 @@ def train(
         baseline: For a numeric target, the model learns only what this leaves unexplained: a function of the rows, the
             name of another model or, in a forecast, `SeasonalNaive()`, `ExponentialSmoothing()` or a function of
             (rows, history). True is a forecast's own, which the built-in families get by default, and False is none.
+        extra: Files in input/ of more labelled rows, for this model only, beside those that competition.toml names.
+            False leaves those out.
+        extra_weight: The weight of a row of these files, where a training row counts 1.
         seeds: How many seeds to average.
         refit: Predict test with one model fitted on all rows, not with the mean of the fold models.
         only_fold: Try one fold, counted from 0, and save nothing.

@@ -15,10 +15,24 @@ from foldstack.competition.settings import Settings
 from foldstack.core.errors import listed
 from foldstack.core.fingerprint import Fingerprint
 from foldstack.core.folder import Folder
+from foldstack.core.serialization import stored_as
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import Schema
 from foldstack.metrics.base import Metric, Submits
 from foldstack.metrics.target import Target, Task
+
+
+@stored_as("extra_file")
+@dataclass(frozen=True, eq=False)
+class ExtraFile:
+    """More labelled rows, which join the training folds and are never scored."""
+
+    name: str
+    features: pd.DataFrame  # with train's columns
+    y: np.ndarray
+    weight: float  # of each row, where a training row counts 1
+    group: pd.Series | None  # its values of train's group column, if it has them
+    time: pd.Series | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +46,7 @@ class Competition:
         target: The task, the names of the target columns, and the classes.
         id_column: The name of the id in saved files.
         id_spec: How a row gets its id from its columns.
+        id_only_columns: The input columns that are the id and nothing else.
         train_ids: The id of each row of `train`, as text.
         test_ids: The id of each row of `test`, as text.
         schema: How a file's cells become the typed columns of `train` and `test`.
@@ -40,12 +55,9 @@ class Competition:
         y: Shape (rows, targets). The class index for classification, the level for ordinal, otherwise the value.
             NaN where a row lacks one of several targets.
         weights: The sample weight of each training row, if the `weight` setting is given.
-        extra: The features of the rows in the file that the `extra` setting names.
-        extra_y: Their targets.
+        extra_files: The labelled rows of the files that the `extra` setting names.
         group: The column of train that the `group` setting names. Test need not have it.
         time: The same for the `time` setting.
-        extra_group: The same column as `group` for the extra rows, if their file has it.
-        extra_time: The same for `time`.
         sample: The shape of a submission.
         code_page: That of the input files that are not Unicode, if any.
         joins: How the side tables give the columns of `train` and `test` that are not in `schema`.
@@ -60,6 +72,7 @@ class Competition:
     target: Target
     id_column: str
     id_spec: IdSpec
+    id_only_columns: tuple[str, ...]
     train_ids: pd.Index
     test_ids: pd.Index
     schema: Schema
@@ -67,18 +80,25 @@ class Competition:
     test: pd.DataFrame
     y: np.ndarray
     weights: np.ndarray | None
-    extra: pd.DataFrame | None
-    extra_y: np.ndarray | None
+    extra_files: tuple[ExtraFile, ...]
     group: pd.Series | None
     time: pd.Series | None
-    extra_group: pd.Series | None
-    extra_time: pd.Series | None
     sample: SampleSubmission
     code_page: str | None
     joins: tuple[Join, ...]
     notes: tuple[str, ...]
     key: str
     inputs: Fingerprint = Fingerprint()
+
+    @property
+    def extra(self) -> pd.DataFrame | None:
+        """The features of all the extra rows."""
+        return pd.concat([file.features for file in self.extra_files], ignore_index=True) if self.extra_files else None
+
+    @property
+    def extra_y(self) -> np.ndarray | None:
+        """Their targets."""
+        return np.concatenate([file.y for file in self.extra_files]) if self.extra_files else None
 
     def id_spec_in(self, table: RawTable) -> IdSpec | None:
         """How a file of folds or predictions identifies its rows, or None when it does not."""

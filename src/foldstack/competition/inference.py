@@ -13,7 +13,7 @@ from foldstack.competition.competition import Competition, values_digest
 from foldstack.competition.input_tables import InputTables, read_input_tables
 from foldstack.competition.sample import SampleSubmission, submission_shape
 from foldstack.competition.settings import Settings
-from foldstack.competition.side_tables import join_extra_rows, join_side_tables, with_joined_columns
+from foldstack.competition.side_tables import join_side_tables, with_joined_columns
 from foldstack.competition.targets import (
     check_not_constant,
     encode_target,
@@ -22,12 +22,11 @@ from foldstack.competition.targets import (
     is_labelled,
     with_positive_class,
 )
-from foldstack.competition.training_rows import read_extra_rows, sample_weights
+from foldstack.competition.training_rows import sample_weights, with_extra_files
 from foldstack.core.errors import InputError, listed
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
 from foldstack.io.column_types import ColumnTypeError
-from foldstack.io.discovery import find_source
 from foldstack.io.raw_table import RawTable
 from foldstack.io.schema import infer_and_convert
 from foldstack.metrics.builtin import built_in, find_metric
@@ -69,12 +68,6 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
     test_features = with_joined_columns(test_features, sides.test)
     if features.columns.empty:
         raise no_features_error(train, test, roles)
-    extra = None
-    if settings.extra:
-        extra = read_extra_rows(find_source(folder, settings.extra), schema, target, metric, tables.code_page)
-        joined = join_extra_rows(folder, sides, extra.cells, ids.input_columns, tables.code_page)
-        extra = replace(extra, features=with_joined_columns(extra.features, joined))
-    extra_features, extra_y = (extra.features, extra.y) if extra else (None, None)
     weights = sample_weights(folder, settings.weight, train, features, labelled) if settings.weight else None
     group = _fold_column(train, features, labelled, settings.group, "group")
     time = _fold_column(train, features, labelled, settings.time, "time")
@@ -82,22 +75,14 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
     metric.check(target, y, weights)
     metric, weights = metric.for_target(target, y), metric.row_weights(y, weights)
 
-    # Saved results are matched by this key, so the same input must give the same key in every release.
-    content = (features, test_features, train_ids, ids.test, y, weights, extra_features, extra_y)
-    key = digest(
-        [values_digest(part) for part in content],
-        ids.column,
-        [target.names, target.task, target.classes],
-        metric.training_key,
-        settings.extra_weight if settings.extra else None,
-    )
-    return Competition(
+    competition = Competition(
         folder=folder,
         settings=settings,
         metric=metric,
         target=target,
         id_column=ids.column,
         id_spec=ids.spec,
+        id_only_columns=ids.input_columns,
         train_ids=pd.Index(train_ids, name=ids.column),
         test_ids=pd.Index(ids.test, name=ids.column),
         schema=schema,
@@ -105,18 +90,27 @@ def _infer(folder: Folder, settings: Settings) -> Competition:
         test=test_features,
         y=y,
         weights=weights,
-        extra=extra_features,
-        extra_y=extra_y,
+        extra_files=(),
         group=group,
         time=time,
-        extra_group=extra.column_like(group) if extra else None,
-        extra_time=extra.column_like(time) if extra else None,
         sample=shape,
         code_page=tables.code_page,
         joins=tuple(sides.joins),
         notes=(*_notes(tables, roles, shape, y, settings), *sides.notes),
-        key=key,
+        key="",
     )
+    competition = with_extra_files(competition, settings.extra, settings.extra_weight)
+
+    # Saved results are matched by this key, so the same input must give the same key in every release.
+    content = (features, test_features, train_ids, ids.test, y, weights, competition.extra, competition.extra_y)
+    key = digest(
+        [values_digest(part) for part in content],
+        ids.column,
+        [target.names, target.task, target.classes],
+        metric.training_key,
+        settings.extra_weight if settings.extra else None,
+    )
+    return replace(competition, key=key)
 
 
 def _fold_column(

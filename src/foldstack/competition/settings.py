@@ -58,7 +58,7 @@ class Settings:
         tables: False joins no side table, a list joins only those, and a table corrects some.
         exclude: Models to leave out of the stack.
         trust: External predictions to stack although they score implausibly well.
-        extra: A file of more labelled rows, which join the training folds and are never scored.
+        extra: Files of more labelled rows, which join the training folds and are never scored.
         extra_weight: The weight of an extra row, where a training row counts 1.
     """
 
@@ -80,7 +80,7 @@ class Settings:
     tables: bool | tuple[str, ...] | dict[str, Any] = True
     exclude: tuple[str, ...] = ()
     trust: tuple[str, ...] = ()
-    extra: str | None = None
+    extra: tuple[str, ...] = ()
     extra_weight: float = 1.0
 
     @property
@@ -247,6 +247,7 @@ VALIDATORS: dict[str, Callable[[Any], Any]] = {
     "target": _names,
     "exclude": _names,
     "trust": _names,
+    "extra": _names,
     "positive": _label,
     "encoding": _encoding,
     "types": _types,

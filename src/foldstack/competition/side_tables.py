@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.column_roles import ColumnRoles
+from foldstack.competition.competition import Competition
 from foldstack.competition.input_tables import InputTables
 from foldstack.competition.joins import MAX_KEY_COLUMNS, Join, NotJoined, fit_join, is_measurement, shared_names
 from foldstack.competition.repeated_rows import first_rows
 from foldstack.competition.settings import Settings, TableOptions
 from foldstack.core.errors import InputError, listed
+from foldstack.core.file_log import not_recording, record_file
 from foldstack.core.folder import Folder
 from foldstack.io.discovery import find_source, list_sources, relative_name, tables_in_own_code
 from foldstack.io.raw_table import RawTable, read_header, to_mask
@@ -94,16 +96,20 @@ def join_new_rows(
     return rows, [join.apply(rows, side) for join, side in zip(joins, sides, strict=True)]
 
 
-def join_extra_rows(
-    folder: Folder, found: SideTables, rows: RawTable, ids: tuple[str, ...], code_page: str | None
-) -> list[pd.DataFrame]:
+def join_extra_rows(competition: Competition, rows: RawTable) -> list[pd.DataFrame]:
     """The joined columns are missing where the extra file lacks the key, or the key is the id, which is not its own."""
     joined = []
-    for join, in_train in zip(found.joins, found.train, strict=True):
-        if set(join.keys).isdisjoint(ids) and all(map(rows.find, join.schema.types)):
-            joined.append(join.apply(rows, RawTable.read(find_source(folder, join.file), code_page)))
+    start = competition.train.shape[1] - sum(len(join.aggregates) for join in competition.joins)
+    for join in competition.joins:
+        stop = start + len(join.aggregates)
+        if set(join.keys).isdisjoint(competition.id_only_columns) and all(map(rows.find, join.schema.types)):
+            with not_recording():  # the other files in input/ are no concern of a result
+                source = find_source(competition.folder, join.file)
+            record_file(source.path)
+            joined.append(join.apply(rows, RawTable.read(source, competition.code_page)))
         else:
-            joined.append(in_train.iloc[:0].reindex(range(len(rows))))
+            joined.append(competition.train.iloc[:0, start:stop].reindex(range(len(rows))))
+        start = stop
     return joined
 
 
@@ -130,9 +136,7 @@ def _candidates(
     folder: Folder, settings: Settings, tables: InputTables, given: dict[Source, TableOptions | None]
 ) -> list[tuple[tuple[Source, Source], str]]:
     """Each side table's file for train and for test, with the reason to leave it unread, if there is one."""
-    used = {*tables.sources}
-    if settings.extra:
-        used.add(find_source(folder, settings.extra))
+    used = {*tables.sources, *(find_source(folder, name) for name in settings.extra)}
     sources = [source for source in list_sources(folder) if source not in used]
     by_stem = {source.stem: source for source in sources}
     per_folder = Counter(relative_name(source, folder.input).rpartition("/")[0] for source in sources)

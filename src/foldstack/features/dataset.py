@@ -259,5 +259,5 @@ def _labels_and_weights(competition: Competition) -> tuple[np.ndarray, np.ndarra
     if competition.extra_y is None:
         return competition.y, weights
     train_weights = np.ones(len(competition.y)) if weights is None else weights
-    extra_weights = np.full(len(competition.extra_y), competition.settings.extra_weight)
-    return np.concatenate([competition.y, competition.extra_y]), np.concatenate([train_weights, extra_weights])
+    extra_weights = [np.full(len(file.y), file.weight) for file in competition.extra_files]
+    return np.concatenate([competition.y, competition.extra_y]), np.concatenate([train_weights, *extra_weights])

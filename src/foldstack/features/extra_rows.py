@@ -1,11 +1,11 @@
 """Keeping extra labelled rows out of the folds and inner folds that they would leak into."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import pandas as pd
 
-from foldstack.competition.competition import Competition
+from foldstack.competition.competition import Competition, ExtraFile
 from foldstack.core.console import say
 from foldstack.core.serialization import stored_as
 from foldstack.features.scaling import Float32Range, subsample
@@ -34,17 +34,22 @@ class ExtraRows:
 
 
 def place_extra_rows(competition: Competition, folds: Folds) -> ExtraRows:
-    """Says in a line what is left out."""
-    if competition.extra is None:
+    """File by file, since each may have other columns and decimals. Says in a line what is left out of each."""
+    if not competition.extra_files:
         return ExtraRows.unrelated(np.zeros((folds.count, 0), bool))
-    train_hashes, extra_hashes, test_hashes = _row_hashes(competition, competition.extra)
+    by_file = [astuple(_place_file(competition, file, folds)) for file in competition.extra_files]
+    return ExtraRows(*(np.hstack(arrays) for arrays in zip(*by_file, strict=True)))
+
+
+def _place_file(competition: Competition, file: ExtraFile, folds: Folds) -> ExtraRows:
+    train_hashes, extra_hashes, test_hashes = _row_hashes(competition, file.features)
     anchors, groups = _first_match(extra_hashes, train_hashes), pd.factorize(extra_hashes)[0]
     # Pseudo-labels come from a model that saw every validation fold, and pass its targets on.
     in_test = extra_hashes.isin(test_hashes).to_numpy() & (anchors < 0)
     splits = [folds.split(fold) for fold in range(folds.count)]
     leaks = np.array([extra_hashes.isin(train_hashes.iloc[valid]) for _, valid in splits])
 
-    in_train, in_extra = _split_values(competition, competition.extra, folds)
+    in_train, in_extra = _split_values(competition, file, folds)
     if in_train is not None and in_extra is not None:
         is_known = in_extra.notna().to_numpy()
         if folds.times is None:
@@ -57,7 +62,7 @@ def place_extra_rows(competition: Competition, folds: Folds) -> ExtraRows:
         anchors = np.where(related >= 0, related, anchors)
 
     extra = ExtraRows(leaks | in_test, in_test, anchors, groups)
-    _report(str(competition.settings.extra), extra, folds, lacks_column=in_train is not None and in_extra is None)
+    _report(file.name, extra, folds, lacks_column=in_train is not None and in_extra is None)
     return extra
 
 
@@ -80,11 +85,9 @@ def _report(file_name: str, extra: ExtraRows, folds: Folds, lacks_column: bool) 
         say(f"Extra data {file_name}: {'; '.join(remarks)}.")
 
 
-def _split_values(
-    competition: Competition, extra: pd.DataFrame, folds: Folds
-) -> tuple[pd.Series | None, pd.Series | None]:
+def _split_values(competition: Competition, file: ExtraFile, folds: Folds) -> tuple[pd.Series | None, pd.Series | None]:
     """The group or time that the folds go by, of train's rows and of the extra rows."""
-    named = [(competition.time, competition.extra_time), (competition.group, competition.extra_group)]
+    extra, named = file.features, [(competition.time, file.time), (competition.group, file.group)]
     in_train, in_extra = competition.train.get(folds.column), extra.get(folds.column)
     for of_train, of_extra in named:
         if of_train is not None and of_train.name == folds.column:

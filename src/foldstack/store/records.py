@@ -53,6 +53,8 @@ class RunRecord:
     tuned: bool
     stack_on: list[str]
     drop: list[str]
+    extra: list[str] | None = None  # its own files of extra rows; [] leaves out the shared ones
+    extra_weight: float = 1.0
     variant: Variant
     created: str
     commit: str | None
@@ -65,7 +67,7 @@ class RunRecord:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunRecord":
         """Raises KeyError or TypeError if it is not whole."""
-        values = {each.name: stored[each.name] for each in fields(cls)}
+        values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         values["variant"] = Variant(**values["variant"])
         values["inputs"] = Fingerprint(**values["inputs"])
         return cls(**values)

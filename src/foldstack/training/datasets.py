@@ -1,7 +1,7 @@
 """Building each model's dataset once, for all folds, workers and later commands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from foldstack.competition.competition import Competition, values_digest
+from foldstack.competition.training_rows import with_extra_files
 from foldstack.core import serialization
 from foldstack.core.cache import cached_with_fingerprint
 from foldstack.core.errors import InputError, suggestion
@@ -60,12 +61,19 @@ def feature_frame(
     drop: tuple[str, ...] = (),
 ) -> pd.DataFrame:
     """Train's rows, the extra ones and these test rows, with the competitor's features."""
-    extra = [] if competition.extra is None else [competition.extra]
+    extra = [file.features for file in competition.extra_files]
     extra_ids = pd.Index([None] * sum(map(len, extra)), dtype=competition.train_ids.dtype)
     ids = pd.Series(competition.train_ids.append([extra_ids, test_ids]), name=competition.id_column)
     rows = pd.concat([competition.train, *extra, test], ignore_index=True)
     with working_in(competition.folder):
         return with_own_features(rows, ids, functions, drop)
+
+
+def with_own_extra_rows(competition: Competition, spec: TrainSpec) -> Competition:
+    """The competition as this model sees it."""
+    if spec.extra == ():
+        return replace(competition, extra_files=())
+    return with_extra_files(competition, spec.extra or (), spec.extra_weight)
 
 
 class SharedFeatures:
@@ -154,7 +162,8 @@ class Datasets:
         files = self.known_files(spec)
         if spec.script and spec.has_own_features:
             files |= spec.script.files
-        options = spec.features_key(), spec.drop, spec.stack_on, self.trusted_parents(spec), self._keeps_frame(spec)
+        parents, extra = (spec.stack_on, self.trusted_parents(spec)), (spec.extra, spec.extra_weight)
+        options = spec.features_key(), spec.drop, parents, extra, self._keeps_frame(spec)
         shared = shared_inputs(self.competition, self.folds).values
         return fingerprint_of(files, **shared, options=options, library=library_code("features", "forecasting"))
 
@@ -170,12 +179,12 @@ class Datasets:
         return BuiltDataset(data, path, fingerprint.files)
 
     def _build(self, spec: TrainSpec, inputs: Fingerprint) -> str:
-        competition, folder = self.competition, self.competition.folder
+        competition, folder = with_own_extra_rows(self.competition, spec), self.competition.folder
         functions = self.shared.functions(spec.features)
         frame = feature_frame(competition, competition.test, competition.test_ids, functions, spec.drop)
         frame = without_vanishing_columns(frame, competition, self.folds)
         # By content, so that features which come out differently never replace those of a saved model.
-        key = digest(inputs.key, values_digest(frame))
+        key = digest(inputs.key, values_digest(frame), values_digest(competition.extra_y))
         parents = self._parent_columns(spec, len(frame)) if spec.stack_on else None
         data = build_dataset(key, competition, self.folds, frame, self._keeps_frame(spec), parents, self.shared.skipped)
         serialization.dump(data, dataset_path(folder, key))

@@ -25,7 +25,14 @@ from foldstack.store import migration
 from foldstack.store.predictions import read_one
 from foldstack.store.results import Result, shared_inputs
 from foldstack.training.cv import mean_prediction
-from foldstack.training.datasets import Datasets, SharedFeatures, dataset_path, feature_frame, prediction_columns
+from foldstack.training.datasets import (
+    Datasets,
+    SharedFeatures,
+    dataset_path,
+    feature_frame,
+    prediction_columns,
+    with_own_extra_rows,
+)
 from foldstack.training.fit import predict_saved
 from foldstack.training.saved_models import SavedModel, spec_for_predicting
 from foldstack.training.spec import TrainSpec
@@ -154,7 +161,10 @@ class Predictor:
 
     def _add_new_rows(self, saved: SavedModel, spec: TrainSpec, data: Dataset, new: NewRows) -> Dataset:
         rows, ids, places = new.among_test(self.competition)
-        frame = feature_frame(self.competition, rows, ids, self.shared.functions(spec.features))
+        functions = self.shared.functions(spec.features)
+        # Only the competitor's functions need the model's own extra files again, to see the rows that they saw.
+        competition = with_own_extra_rows(self.competition, spec) if functions else self.competition
+        frame = feature_frame(competition, rows, ids, functions)
         labelled = len(frame) - len(rows)
         try:
             if labelled == len(data.y):  # or train itself has been replaced, and no row is known

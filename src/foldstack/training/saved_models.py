@@ -158,8 +158,17 @@ def _spec_from_pickles(
     if functions is None:
         return None
     features, generators = functions
-    options = {"drop": tuple(record.drop), "stack_on": tuple(record.stack_on)}
-    return TrainSpec(record.name, model, None, features, generators, variant=record.variant, **options)  # type: ignore[arg-type]
+    return TrainSpec(
+        record.name,
+        model,
+        features=features,
+        generators=generators,
+        drop=tuple(record.drop),
+        stack_on=tuple(record.stack_on),
+        extra=None if record.extra is None else tuple(record.extra),
+        extra_weight=record.extra_weight,
+        variant=record.variant,
+    )
 
 
 def spec_from_script(folder: Folder, record: RunRecord) -> TrainSpec | None:

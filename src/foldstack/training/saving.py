@@ -85,6 +85,8 @@ def save_result(
             tuned=spec.tuned,
             stack_on=list(spec.stack_on),
             drop=list(spec.drop),
+            extra=None if spec.extra is None else list(spec.extra),
+            extra_weight=spec.extra_weight,
             variant=spec.variant,
             created=now(),
             commit=git_commit(folder.root),

@@ -1,6 +1,8 @@
 """What to train: a model with the options of its call to `train`, or a variant that the planner derived from one."""
 
 import copy
+import math
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -49,6 +51,8 @@ class TrainSpec:
     generators: tuple[Any, ...] = ()
     drop: tuple[str, ...] = ()
     stack_on: tuple[str, ...] = ()
+    extra: tuple[str, ...] | None = None  # () leaves out the shared extra rows
+    extra_weight: float = 1.0
     seeds: int = 1
     refit: bool = False
     only_fold: int | None = None
@@ -64,6 +68,11 @@ class TrainSpec:
             raise InputError("Give the model a name that can be a folder's, as in train(model, name='deep').")
         if not isinstance(arguments["seeds"], int) or arguments["seeds"] < 1:
             raise InputError(f"{name}: seeds is how many seeds to average, such as seeds=3.")
+        extra, weight = _extra_files(name, arguments["extra"]), arguments["extra_weight"]
+        if not isinstance(weight, int | float) or not 0 < weight < math.inf:
+            raise InputError(f"{name}: extra_weight is {_plain(weight)}. Give a number above 0.")
+        if weight != 1 and not extra:
+            raise InputError(f"{name}: extra_weight is for the files that extra names. Add extra='original.csv'.")
         spec = cls(
             name=name,
             model=as_model(arguments["model"], arguments["view"]),
@@ -72,6 +81,8 @@ class TrainSpec:
             generators=_as_tuple(arguments["generators"]),
             drop=_as_tuple(arguments["drop"]),
             stack_on=_as_tuple(arguments["stack_on"]),
+            extra=extra,
+            extra_weight=float(weight),
             seeds=arguments["seeds"],
             refit=arguments["refit"],
             only_fold=arguments["only_fold"],
@@ -118,7 +129,7 @@ class TrainSpec:
     def parameters(self) -> dict[str, Any]:
         """Flat, and the same in every process: an object is shown without its address."""
         described = self.model.describe()
-        for option in ("seeds", "refit", "drop"):
+        for option in ("seeds", "refit", "drop", "extra", "extra_weight"):
             if getattr(self, option) != getattr(TrainSpec, option):
                 described[option] = getattr(self, option)
         if self.model.baseline != type(self.model).baseline:
@@ -141,6 +152,15 @@ def _as_tuple(given: Any) -> tuple[Any, ...]:
     if given is None:
         return ()
     return tuple(given) if hasattr(given, "__iter__") and not isinstance(given, str) else (given,)
+
+
+def _extra_files(name: str, given: Any) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    files = () if given is False else _as_tuple(given)
+    if not all(isinstance(file, str | os.PathLike) for file in files) or hasattr(given, "columns"):
+        raise InputError(f"{name}: extra takes the name of a file in input/, a list of them, or False.")
+    return tuple(map(str, files))
 
 
 def _plain(value: Any) -> Any:

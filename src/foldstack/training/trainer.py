@@ -192,7 +192,7 @@ class Trainer:
         except ModelSkipped as reason:
             self.fail(spec.name, reason)
         except Exception as fault:
-            if not (spec.has_own_features or spec.drop or spec.stack_on or spec.model.baseline.is_named):
+            if not (spec.has_own_features or spec.drop or spec.stack_on or spec.extra or spec.model.baseline.is_named):
                 raise  # it would befall every model
             self.fail(spec.name, fault)
         return None
