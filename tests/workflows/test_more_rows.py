@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import rows
-from test_recipes import NEAREST, regression, scripts
+from helpers import rows, split
+from test_recipes import NEAREST, PRYING, regression, scripts
 from workflow_helpers import finish, saved, train_scripts, write
 
 import foldstack
@@ -88,3 +88,60 @@ def test_mistakes_are_refused(contest, options, message):
     regression(contest)
     with pytest.raises(InputError, match=message):
         foldstack.train(lambda x, y, x_new: 0, name="wrong", folder=contest.folder, jobs=1, **options)
+
+
+def test_pseudo_labels_score_noise_at_chance_at_every_level(contest):
+    train, test = split(rows(2400).assign(y=np.random.default_rng(1).integers(0, 2, 2400)), hidden=1600)
+    contest.write(train, test)
+    write(contest, "competition.toml", 'metric = "auc"\nfolds = 3\n')
+    for name, option in {"first": "", "second": "pseudo='first'", "third": "pseudo='second'"}.items():
+        write(contest, f"src/20_{name}.py", NEAREST.replace("view=View.PLAIN", f"view=View.PLAIN, {option}"))
+    scripts(contest, above=PRYING.replace("PARENT", "second"))
+    records = train_scripts(contest)
+    assert all(abs(record["cv_score"] - 0.5) < 0.06 for record in records.values()) and len(records) == 4
+
+    # The control: labels from all the folds' models, on rows that are moved too far to be recognised as test's.
+    add_file(contest, "labelled.csv", (test + 0.002).assign(y=saved(contest, "first", "test").round()))
+    write(contest, "src/20_leaky.py", NEAREST.replace("view=View.PLAIN", "view=View.PLAIN, extra='labelled.csv'"))
+    assert train_scripts(contest, "leaky")["leaky"]["cv_score"] > 0.6
+
+
+def test_each_fit_gets_the_labels_of_the_same_fold_and_follows_a_change(contest):
+    regression(contest, settings="folds = 3\n")
+    mean = "def model(x, y, x_new): return np.full(len(x_new), y.mean())\ntrain(model, refit=True)"
+    last = "def model(x, y, x_new): return np.full(len(x_new), y[-100:].mean())\ntrain(model, pseudo='mean'{})"
+    scripts(contest, mean=mean, last=last.format(""), whole=last.format(", refit=True"))
+    train_scripts(contest)
+    np.testing.assert_allclose(saved(contest, "last"), saved(contest, "mean"))
+    np.testing.assert_allclose(saved(contest, "whole", "test"), saved(contest, "mean", "test"))
+
+    scripts(contest, mean=mean.replace("y.mean()", "y.std()"))
+    train_scripts(contest, "mean")
+    assert finish(contest)["models"] == ["mean"]
+    train_scripts(contest, "last")
+    np.testing.assert_allclose(saved(contest, "last"), saved(contest, "mean"))
+
+
+def test_pseudo_labels_keep_the_share_of_each_class(contest):
+    table = rows(3300).assign(y=np.resize(list("aaaaaabbbc"), 3300))
+    contest.write(*split(table, hidden=3000))
+    write(contest, "competition.toml", 'metric = "accuracy"\nfolds = 2\n')
+    shares = "def model(x, y, x_new): return np.tile(np.bincount(y) / len(y), (len(x_new), 1))\ntrain(model{})"
+    scripts(contest, first=shares.format(""), second=shares.format(", pseudo='first'"))
+    train_scripts(contest)
+    np.testing.assert_allclose(saved(contest, "second", "test")[0], [0.6, 0.3, 0.1], atol=0.03)
+
+
+def test_pseudo_labels_that_would_leak_are_refused(contest):
+    train = regression(contest, settings="folds = 2\n")
+    foldstack.save_predictions("given", train["x1"].to_numpy(), np.zeros(100), contest.folder)
+    scripts(contest, base="train(model)", top="train(model, stack_on='base')")
+    train_scripts(contest)
+    for options, message in [
+        ({"pseudo": "given"}, "external"),
+        ({"pseudo": "top"}, "top builds on"),
+        ({"pseudo": "base", "stack_on": "base"}, "wrong builds on"),
+        ({"pseudo": "bass"}, "Did you mean"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            foldstack.train(lambda x, y, x_new: 0, name="wrong", folder=contest.folder, jobs=1, **options)

@@ -31,6 +31,7 @@ def load_folds(folder: str | Path | Folder | None = None) -> Folds:
 
     Returns:
         Folds whose `labels` has each training row's fold (-1 for a row that is never scored), and whose
-        `split(fold)` gives the positions of that fold's training and validation rows.
+        `split(fold)` gives the positions of that fold's training and validation rows. `splits()` lists them all,
+        for scikit-learn's `cv=`.
     """
     return ensure_folds(load_competition(folder))

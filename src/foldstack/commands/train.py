@@ -38,6 +38,7 @@ def train(
     baseline: Model | Callable[..., Any] | str | bool | None = None,
     extra: str | Sequence[str] | Literal[False] | None = None,
     extra_weight: float = 1.0,
+    pseudo: str | None = None,
     seeds: int = 1,
     refit: bool = False,
     only_fold: int | None = None,
@@ -65,6 +66,7 @@ def train(
         extra: Files in input/ of more labelled rows, for this model only, beside those that competition.toml names.
             False leaves those out.
         extra_weight: The weight of a row of these files, where a training row counts 1.
+        pseudo: Another model. Each fold also trains on test's rows, labelled by that model's fit on the same fold.
         seeds: How many seeds to average.
         refit: Predict test with one model fitted on all rows, not with the mean of the fold models.
         only_fold: Try one fold, counted from 0, and save nothing.

@@ -85,7 +85,7 @@ def check_can_retrain(folder: Folder, saved: Saved, on_other_folds: bool) -> Run
         kind = "a submission" if record else "external"
         raise InputError(f"{saved.name} is {kind}, so it cannot be trained again. Leave out --seeds and --repeats.")
     is_current = _is_current(folder, record, saved.oof_path.parent)
-    if record.stack_on and (on_other_folds or not is_current):
+    if record.parents and (on_other_folds or not is_current):
         raise InputError(
             f"{saved.name} builds on other models, which would have to be trained again too. "
             f"Leave out {'--repeats' if is_current else '--seeds and --repeats'}."

@@ -95,6 +95,10 @@ class Folds:
         validation = np.flatnonzero(self.labels == fold)
         return self._before_gap(np.flatnonzero(is_training), validation), validation
 
+    def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """`split` of every fold, for scikit-learn's `cv=`. The positions are those in `load_competition().train`."""
+        return [self.split(fold) for fold in range(self.count)]
+
     def inner_holdout(self, fold: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """A fold's training rows, split into training and validation rows as the fold itself is."""
         rows, validation = self.split(fold)

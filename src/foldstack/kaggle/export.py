@@ -151,7 +151,7 @@ def _model_files(folder: Folder) -> list[Path]:
         _upgrade(folder, saved, features)
         files |= {saved.path / RECORD_FILE, features, *saved.model_files}
         files |= {saved.path / name for name in FUNCTION_FILES if (saved.path / name).exists()}
-        files |= {folder.oof / parent / name for parent in saved.record.stack_on for name in PREDICTION_FILES}
+        files |= {folder.oof / parent / name for parent in saved.record.parents for name in PREDICTION_FILES}
     _warn_about_pickles(folder, models)
     return sorted(files)
 

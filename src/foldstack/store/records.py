@@ -55,6 +55,7 @@ class RunRecord:
     drop: list[str]
     extra: list[str] | None = None  # its own files of extra rows; [] leaves out the shared ones
     extra_weight: float = 1.0
+    pseudo: str | None = None  # the model that labelled test's rows for it
     variant: Variant
     created: str
     commit: str | None
@@ -74,6 +75,11 @@ class RunRecord:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"derived": self.variant.describe()}
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """The models that must be trained before it."""
+        return (*self.stack_on, self.pseudo) if self.pseudo else tuple(self.stack_on)
 
     @property
     def script_input(self) -> str | None:

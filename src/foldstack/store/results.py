@@ -255,7 +255,7 @@ def _without_record(folder: Folder, path: Path) -> Result:
 
 def parent_of_change(change: Change, record: RunRecord) -> str | None:
     """The model that it builds on, if the change is to that one's predictions."""
-    return next((name for name in record.stack_on if change.name.startswith(f"{GLOB}oof/{escape(name)}/")), None)
+    return next((name for name in record.parents if change.name.startswith(f"{GLOB}oof/{escape(name)}/")), None)
 
 
 def _explain(change: Change, record: RunRecord) -> str:
@@ -278,7 +278,7 @@ def _damage(folder: Folder, path: Path, record: RunRecord, required: tuple[str, 
 def _with_stale_parents(results: dict[str, Result]) -> dict[str, Result]:
     orphans = {}
     for name, result in results.items():
-        parents = result.record.stack_on if result.record and not result.stale else []
+        parents = result.record.parents if result.record and not result.stale else ()
         if stale := [parent for parent in parents if parent in results and results[parent].stale]:
             orphans[name] = replace(result, stale=f"{stale[0]}, which it builds on, has changed", superseded=True)
     return orphans

@@ -92,7 +92,7 @@ class BudgetedTraining:
         """One that builds on others is added once they have been trained as written."""
         trainer = self.trainer
         for spec in self._unseen():
-            if not set(spec.stack_on) <= trainer.records.keys() | {result.name for result in self._earlier}:
+            if not set(spec.parents) <= trainer.records.keys() | {result.name for result in self._earlier}:
                 continue
             self._seen.add(spec.name)
             if not (size := trainer.size(spec)):
@@ -183,7 +183,7 @@ class BudgetedTraining:
     def _say_what_was_left(self) -> None:
         planner, untried = self.planner, []
         for spec in self._unseen():
-            if missing := [parent for parent in spec.stack_on if parent not in self.trainer.records]:
+            if missing := [parent for parent in spec.parents if parent not in self.trainer.records]:
                 say(f"{spec.name}: skipped, because {', '.join(missing)} must first be trained as written.")
             else:
                 untried.append(spec.name)

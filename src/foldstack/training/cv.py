@@ -32,6 +32,7 @@ REFIT = FoldSpec(ALL_ROWS)
 class CVOptions:
     generators: tuple[Any, ...] = ()  # the competitor's
     nested_oof: dict[int, NestedOOF] = field(default_factory=dict)  # by fold, for a model that builds on others
+    pseudo_labels: dict[int, np.ndarray] = field(default_factory=dict)  # by fold; see FitSpec
     seconds_per_fit: float = math.inf
     predicts_test: bool = True
     drop_if_undertrained: bool = False  # there are other models, so none is better than a misleading one
@@ -162,6 +163,7 @@ class _Fitter:
             seconds=self.options.seconds_per_fit * (REFIT_COST if fold == REFIT else 1),
             predicts_test=fold == REFIT or self.folds_predict_test,
             nested_oof=self.options.nested_oof.get(fold.fold),
+            pseudo_labels=self.options.pseudo_labels.get(fold.fold),
             generators=self.options.generators,
         )
         return self.jobs.fit(f"{label}-{digest(iterations)}", fit_spec)

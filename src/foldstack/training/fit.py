@@ -18,7 +18,7 @@ from foldstack.features.baselines import NO_BASELINE, Baseline
 from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
 from foldstack.features.fold_table import FoldSteps, FoldTable, fold_table
 from foldstack.features.views import View
-from foldstack.metrics.target import Task
+from foldstack.metrics.target import Target, Task
 from foldstack.models.base import SEED_STRIDE, EarlyStopping, FitContext, FitResult, LabelledRows, Model
 from foldstack.models.input_columns import InputColumns
 from foldstack.models.targets import TargetModel, fit_targets, target_groups
@@ -42,6 +42,7 @@ class FitSpec:
     seconds: float = math.inf
     predicts_test: bool = True
     nested_oof: NestedOOF | None = None  # replaces the predictions of the models that it builds on
+    pseudo_labels: np.ndarray | None = None  # predictions for test, from a fit that saw no more targets than this one
     generators: tuple[Any, ...] = ()  # the competitor's own feature generators
 
 
@@ -150,7 +151,7 @@ def _fit_all(
     if spec.model.needs_holdout:
         train_rows, valid_rows = _split_holdout(data, train_rows)
     shared = FitContext(
-        train=_labelled(table, train_rows),
+        train=_labelled(table, train_rows) if spec.pseudo_labels is None else _with_test_rows(table, train_rows, spec),
         valid=_labelled(table, valid_rows) if stops_early or spec.model.needs_holdout else None,
         n_classes=len(data.target.classes) if data.target.is_classification else 0,
         loss=data.loss,
@@ -199,8 +200,44 @@ def _split_holdout(data: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _labelled(table: FoldTable, rows: np.ndarray) -> LabelledRows:
+    return _as_model_input(table, rows, table.data.y[rows], table.data.weights_of(rows))
+
+
+def _with_test_rows(table: FoldTable, rows: np.ndarray, spec: FitSpec) -> LabelledRows:
+    """Only the model sees pseudo-labels. Target-based features come from the real labels, as they will for new rows."""
+    assert spec.pseudo_labels is not None
+    data, rng = table.data, np.random.default_rng(_fit_seed(table.data, spec.fold, spec.seeds[0]))
+    is_used = rng.random(len(data.test_rows)) < spec.row_share
+    labels = _as_labels(spec.pseudo_labels[is_used], data.y[rows], data.target, spec.model.fits_classes, rng)
+    weights = data.weights_of(rows)
+    if weights is not None:
+        weights = np.concatenate([weights, np.ones(len(labels))])
+    all_rows = np.concatenate([rows, np.asarray(data.test_rows)[is_used]])
+    return _as_model_input(table, all_rows, np.concatenate([data.y[rows], labels]), weights)
+
+
+def _as_labels(
+    predictions: np.ndarray, known: np.ndarray, target: Target, needs_levels: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """Like the `known` targets. Classes are drawn, since always the likeliest would make the model overconfident."""
+    if target.task is Task.MULTICLASS:
+        is_beyond = predictions.cumsum(axis=1)[:, :-1] < rng.random((len(predictions), 1))
+        return is_beyond.sum(axis=1, keepdims=True).astype(float)
+    if target.is_classification:
+        return (rng.random(predictions.shape) < predictions).astype(float)
+    labels = np.full(predictions.shape, np.nan)
+    for column, values in enumerate(known.T):
+        levels = np.unique(values[~np.isnan(values)])
+        if needs_levels and len(levels):
+            labels[:, column] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, predictions[:, column])]
+        elif len(levels):
+            labels[:, column] = predictions[:, column].clip(levels[0], levels[-1])
+    return labels
+
+
+def _as_model_input(table: FoldTable, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> LabelledRows:
     data, baseline = table.data, table.baseline_values
-    y, weights = data.transform.forward(data.y[rows]), data.weights_of(rows)
+    y = data.transform.forward(y)
     if baseline is not None:
         y, weights = baseline.residuals(y, rows), baseline.reweighted(weights, rows, data.loss)
     return LabelledRows(table.take(rows), y, weights)

@@ -3,6 +3,8 @@
 A parent's saved prediction for a training row came from a fit that saw the validation fold's targets, and a flexible
 model reads them back out of it. So each parent is fitted again without every pair of folds, and a fold trains on
 predictions that saw neither their own row nor that fold. Time folds need none of this: nothing there sees the future.
+
+Pseudo-labels would pass on the validation targets in the same way, so each fit gets them from a fit on its own split.
 """
 
 from collections.abc import Callable
@@ -13,7 +15,7 @@ import numpy as np
 
 from foldstack.core.errors import InputError
 from foldstack.core.files import digest, read_record_or_empty
-from foldstack.features.dataset import NESTED_PARTS, Dataset, FoldSpec, NestedOOF
+from foldstack.features.dataset import ALL_ROWS, NESTED_PARTS, Dataset, FoldSpec, NestedOOF
 from foldstack.parallel.jobs import WorkerContext
 from foldstack.parallel.scheduler import Batches
 from foldstack.store.records import CURVES_FILE, RunRecord
@@ -44,6 +46,34 @@ class NestedPredictions:
             return {}
         by_split = yield from self._parent_columns(self.spec, self._splits())
         return {fold: self._for_training_rows(by_split, fold) for fold in self.wanted}
+
+    def pseudo_labels(self, refits: bool) -> Batches[dict[int, np.ndarray]]:
+        """Predictions for test's rows by fold, and with `refits` also for the fit on all rows."""
+        numbers = [*self.wanted, ALL_ROWS] if refits else self.wanted
+        by_split = yield from self._pseudo_labels(self.spec, [FoldSpec(number) for number in numbers])
+        return {split.fold: predictions for split, predictions in by_split.items()}
+
+    def _pseudo_labels(self, child: TrainSpec, splits: list[FoldSpec]) -> Batches[dict[FoldSpec, np.ndarray]]:
+        if not child.pseudo:
+            return {}
+        record = self.datasets.parent_result(child, child.pseudo).record
+        if record is None:
+            raise InputError(
+                f"pseudo needs each fold's fit of {child.pseudo}, which is external. Name a model that is trained here."
+            )
+        if child.stack_on or record.stack_on:
+            raise InputError(
+                f"pseudo would leak, since {child.name if child.stack_on else record.name} builds on other models, "
+                "whose predictions for test saw every fold. Use pseudo on a model at the first level, with the name of "
+                "another one, and build on that."
+            )
+        parent = self._specification(record)
+        transform = self.datasets.get(parent).data.transform
+        labels = {}
+        for split, fit in zip(splits, (yield from self._fit(parent, record, splits, predicts_test=True)), strict=True):
+            assert fit.test is not None
+            labels[split] = transform.inverse(fit.test)
+        return labels
 
     def _for_training_rows(self, by_split: dict[FoldSpec, NestedOOF], fold: int) -> NestedOOF:
         columns: NestedOOF = {}
@@ -92,7 +122,10 @@ class NestedPredictions:
             f"Delete oof/{record.name} and train it again here."
         )
 
-    def _fit(self, parent: TrainSpec, record: RunRecord, splits: list[FoldSpec]) -> Batches[list[FoldResult]]:
+    def _fit(
+        self, parent: TrainSpec, record: RunRecord, splits: list[FoldSpec], predicts_test: bool = False
+    ) -> Batches[list[FoldResult]]:
+        its_labels = yield from self._pseudo_labels(parent, splits)
         its_columns = yield from self._parent_columns(parent, splits)
         if self.folds.count == 2:  # the other parts of a fold's training rows must not see the fold either
             its_columns = {split: self._for_training_rows(its_columns, split.fold) for split in splits}
@@ -101,7 +134,7 @@ class NestedPredictions:
         fit_count = len(target_groups(parent.model, data.y))
         iterations = [round(float(np.mean(rounds)))] * fit_count if rounds else None
         jobs = replace(self.jobs_for(parent), checkpoints=self.folder.fold_features)  # all its children share them
-        identity = record.fingerprint, prediction_files(self.folder, record.name)
+        identity = record.fingerprint, prediction_files(self.folder, record.name), predicts_test
         fits = []
         for split in splits:
             fit_spec = FitSpec(
@@ -110,8 +143,9 @@ class NestedPredictions:
                 seeds=range(1),
                 row_share=record.variant.row_share,
                 iterations=iterations,
-                predicts_test=False,
+                predicts_test=predicts_test,
                 nested_oof=its_columns[split],
+                pseudo_labels=its_labels.get(split),
                 generators=self.datasets.shared.generators(parent.generators),
             )
             fits.append(jobs.fit(f"{data.key}-{digest(identity, split.key)}-nested", fit_spec, _fit_for_predictions))

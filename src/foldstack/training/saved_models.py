@@ -167,6 +167,7 @@ def _spec_from_pickles(
         stack_on=tuple(record.stack_on),
         extra=None if record.extra is None else tuple(record.extra),
         extra_weight=record.extra_weight,
+        pseudo=record.pseudo,
         variant=record.variant,
     )
 

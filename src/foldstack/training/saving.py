@@ -87,6 +87,7 @@ def save_result(
             drop=list(spec.drop),
             extra=None if spec.extra is None else list(spec.extra),
             extra_weight=spec.extra_weight,
+            pseudo=spec.pseudo,
             variant=spec.variant,
             created=now(),
             commit=git_commit(folder.root),

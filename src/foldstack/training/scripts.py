@@ -135,6 +135,6 @@ class ScriptQueue(TrainingQueue):
         self._paused[spec.name] = name, run
         self.asked.append(spec)
         self.waiting += self.expand(spec)
-        for parent in spec.stack_on:  # one that is excluded from the stack is still trained for those that build on it
+        for parent in spec.parents:  # one that is excluded from the stack is still trained for those that build on it
             if parent in self.scripts.models:
                 self._start(parent)

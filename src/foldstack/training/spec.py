@@ -53,6 +53,7 @@ class TrainSpec:
     stack_on: tuple[str, ...] = ()
     extra: tuple[str, ...] | None = None  # () leaves out the shared extra rows
     extra_weight: float = 1.0
+    pseudo: str | None = None
     seeds: int = 1
     refit: bool = False
     only_fold: int | None = None
@@ -73,6 +74,8 @@ class TrainSpec:
             raise InputError(f"{name}: extra_weight is {_plain(weight)}. Give a number above 0.")
         if weight != 1 and not extra:
             raise InputError(f"{name}: extra_weight is for the files that extra names. Add extra='original.csv'.")
+        if not isinstance(arguments["pseudo"], str | None) or arguments["pseudo"] == name:
+            raise InputError(f"{name}: pseudo is the name of another model, such as pseudo='lgbm'.")
         spec = cls(
             name=name,
             model=as_model(arguments["model"], arguments["view"]),
@@ -83,6 +86,7 @@ class TrainSpec:
             stack_on=_as_tuple(arguments["stack_on"]),
             extra=extra,
             extra_weight=float(weight),
+            pseudo=arguments["pseudo"],
             seeds=arguments["seeds"],
             refit=arguments["refit"],
             only_fold=arguments["only_fold"],
@@ -119,6 +123,11 @@ class TrainSpec:
         return type(self.model).__name__
 
     @property
+    def parents(self) -> tuple[str, ...]:
+        """The models that must be trained before it."""
+        return (*self.stack_on, self.pseudo) if self.pseudo else tuple(self.stack_on)
+
+    @property
     def has_own_features(self) -> bool:
         return bool(self.features or self.generators)
 
@@ -129,7 +138,7 @@ class TrainSpec:
     def parameters(self) -> dict[str, Any]:
         """Flat, and the same in every process: an object is shown without its address."""
         described = self.model.describe()
-        for option in ("seeds", "refit", "drop", "extra", "extra_weight"):
+        for option in ("seeds", "refit", "drop", "extra", "extra_weight", "pseudo"):
             if getattr(self, option) != getattr(TrainSpec, option):
                 described[option] = getattr(self, option)
         if self.model.baseline != type(self.model).baseline:

@@ -27,8 +27,8 @@ from foldstack.parallel.local_pool import LocalPool
 from foldstack.parallel.options import ComputeOptions
 from foldstack.parallel.scheduler import Batches, DeadlineExceeded, JobGroup, Scheduler
 from foldstack.store.records import RunRecord
-from foldstack.store.results import find_or_restore, shared_inputs, was_deleted
-from foldstack.training.cv import CVOptions, CVResult, cross_validate
+from foldstack.store.results import find_or_restore, prediction_files, shared_inputs, was_deleted
+from foldstack.training.cv import CVOptions, CVResult, cross_validate, needs_refit
 from foldstack.training.datasets import Datasets
 from foldstack.training.fit import fit_fold
 from foldstack.training.fold_jobs import FoldJobs
@@ -108,6 +108,8 @@ class Trainer:
     def known_inputs(self, spec: TrainSpec) -> Fingerprint:
         """What its result depends on, as far as is known before training. Files that it then reads are added."""
         files = self.datasets.known_files(spec) | (spec.script.files if spec.script else {})
+        if spec.pseudo:
+            files |= prediction_files(self.competition.folder, spec.pseudo)
         return fingerprint_of(files, **shared_inputs(self.competition, self.folds).values, model=self._model_key(spec))
 
     def _model_key(self, spec: TrainSpec) -> str:
@@ -161,7 +163,7 @@ class Trainer:
             scheduler = self.start(first, side_by_side)
             scheduler.run(next_group, progress=progress)
         for spec in queue.waiting:
-            self.fail(spec.name, InputError("its stack_on goes round in a circle."))
+            self.fail(spec.name, InputError("its stack_on or pseudo goes round in a circle."))
 
     def report_back(self, queue: TrainingQueue, spec: TrainSpec, name: str | None = None) -> None:
         """`name` is that of its result, if it differs."""
@@ -192,7 +194,7 @@ class Trainer:
         except ModelSkipped as reason:
             self.fail(spec.name, reason)
         except Exception as fault:
-            if not (spec.has_own_features or spec.drop or spec.stack_on or spec.extra or spec.model.baseline.is_named):
+            if not (spec.has_own_features or spec.drop or spec.parents or spec.extra or spec.model.baseline.is_named):
                 raise  # it would befall every model
             self.fail(spec.name, fault)
         return None
@@ -214,8 +216,10 @@ class Trainer:
         return FoldJobs(folder, template, folder.unfinished / digest(checkpoint_key, built.data.key, spec.only_fold))
 
     def cross_validate(self, spec: TrainSpec, jobs: FoldJobs, options: CVOptions) -> Batches[CVResult | None]:
-        nested = yield from NestedPredictions(spec, self.datasets, self.fold_jobs).by_fold()
-        options = replace(options, nested_oof=nested, generators=self.datasets.shared.generators(spec.generators))
+        parents = NestedPredictions(spec, self.datasets, self.fold_jobs)
+        pseudo_labels = yield from parents.pseudo_labels(refits=options.predicts_test and needs_refit(spec, self.folds))
+        nested, generators = (yield from parents.by_fold()), self.datasets.shared.generators(spec.generators)
+        options = replace(options, nested_oof=nested, pseudo_labels=pseudo_labels, generators=generators)
         return (yield from cross_validate(spec, self.datasets.get(spec).data, jobs, options))
 
     def job_group(
@@ -309,8 +313,8 @@ class Trainer:
 def _first_ready(waiting: list[TrainSpec], running: list[TrainSpec], done: dict[str, Record]) -> TrainSpec | None:
     """A parent that no script has asked for yet may still come, from a script that trains several in turn."""
     pending = {spec.name for spec in (*waiting, *running)}
-    ready = [spec for spec in waiting if pending.isdisjoint(spec.stack_on)]
-    certain = [spec for spec in ready if done.keys() >= set(spec.stack_on)]
+    ready = [spec for spec in waiting if pending.isdisjoint(spec.parents)]
+    certain = [spec for spec in ready if done.keys() >= set(spec.parents)]
     candidates = certain or ([] if running else ready)
     return candidates[0] if candidates else None
 
@@ -321,8 +325,9 @@ def _fold_size(spec: TrainSpec, data: Dataset, on_gpu: bool) -> FoldSize:
     if View.NEIGHBOURS in view:
         check_neighbours(data)
     held_out = int(data.folds.scored.sum()) // data.folds.count
+    pseudo_labelled = len(data.test_rows) if spec.pseudo else 0
     return FoldSize(
-        rows=int((len(data.y) - held_out) * spec.variant.row_share),
+        rows=int((len(data.y) + pseudo_labelled - held_out) * spec.variant.row_share),
         predicted_rows=held_out + len(data.test_rows),
         columns=table.expected_width,
         outputs=len(target.classes) if len(target.outputs) > len(target.names) else 1,
