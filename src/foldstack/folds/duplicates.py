@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 DIMENSIONS = 12  # of the random projection; a k-d tree is slow in many more
 PROBE_ROWS = 1000  # of train and of test, to compare their distances
+MAX_BRUTE_FORCE_ROWS = 50_000  # comparing the probes with so many rows is as quick as importing SciPy
+BRUTE_FORCE_BLOCK = 16  # probes at a time, to stay in the cache
 SAMPLE_ROWS = 5000  # to judge a column by
 MIN_WORDS = 5  # shorter text is compared as a whole
 MIN_SHARE = 0.02  # of the rows, or of one class; fewer duplicates hardly move a score
@@ -67,27 +69,43 @@ def _exact_duplicates(competition: Competition, train_codes: np.ndarray, test_co
 
 
 def _near_duplicates(train: np.ndarray, test: np.ndarray, codes: np.ndarray) -> Groups | None:
-    from scipy.spatial import KDTree
-
     _, first_rows, sizes = np.unique(codes, return_index=True, return_counts=True)
-    tree = KDTree(train[first_rows], balanced_tree=False, compact_nodes=False)
     rng = np.random.default_rng(0)
     train_probes, test_probes = (rng.permutation(len(points))[:PROBE_ROWS] for points in (train, test))
-    # An approximate search is many times quicker, and still finds a neighbour that is far closer than the rest.
-    search = {"eps": GAP - 1, "distance_upper_bound": GAP * RADII[-1]}
-    train_distances = tree.query(train[train_probes], k=2, **search)[0][:, 1]
+    distances = _two_nearest(train[first_rows], np.vstack([train[train_probes], test[test_probes]]))
+    train_distances, test_distances = distances[: len(train_probes), 1], distances[len(train_probes) :, 0]
     train_distances[sizes[codes[train_probes]] > 1] = 0
-    test_distances = tree.query(test[test_probes], **search)[0]
 
     radius = _duplicate_radius(train_distances, test_distances)
     if radius is None:
         return None
-    clusters = _clusters(tree, radius * np.sqrt(GAP))[codes]  # the middle of the gap, to take in the stragglers
+    clusters = _clusters(train[first_rows], radius * np.sqrt(GAP))[codes]  # mid-gap, to take in the stragglers
     if np.bincount(clusters).max() > MAX_CLUSTER_SHARE * len(clusters):
         return None
     # Neighbours by chance are at least as many again in the gap, whereas copies end before it.
     within, in_gap = np.histogram(test_distances, [0, radius, GAP * radius])[0] / len(test_distances)
-    return Groups(clusters, excess_share(1 - max(0, within - in_gap), np.mean(train_distances > radius)))
+    return Groups(clusters, excess_share(1 - max(0, within - in_gap), float(np.mean(train_distances > radius))))
+
+
+def _two_nearest(points: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """(probes, 2): the distances to each one's nearest and second nearest point."""
+    if not 2 <= len(points) <= MAX_BRUTE_FORCE_ROWS:
+        # An approximate search is many times quicker, and still finds a neighbour that is far closer than the rest.
+        return np.asarray(_tree(points).query(probes, k=2, eps=GAP - 1, distance_upper_bound=GAP * RADII[-1])[0])
+    distances, half_norms = [], (points**2).sum(axis=1) / 2
+    for block in np.array_split(probes, max(1, len(probes) // BRUTE_FORCE_BLOCK)):
+        closeness = block @ points.T - half_norms
+        nearest = closeness.argmax(axis=1)
+        closeness[np.arange(len(block)), nearest] = -np.inf
+        both = np.column_stack([nearest, closeness.argmax(axis=1)])
+        distances.append(np.linalg.norm(points[both] - block[:, None], axis=2))
+    return np.vstack(distances)
+
+
+def _tree(points: np.ndarray) -> "KDTree":
+    from scipy.spatial import KDTree
+
+    return KDTree(points, balanced_tree=False, compact_nodes=False)
 
 
 def _duplicate_radius(train_distances: np.ndarray, test_distances: np.ndarray) -> float | None:
@@ -110,12 +128,13 @@ def _duplicate_radius(train_distances: np.ndarray, test_distances: np.ndarray) -
     return float(RADII[best])
 
 
-def _clusters(tree: "KDTree", radius: float) -> np.ndarray:
-    """A code for each of the tree's points, shared by those that a chain of close neighbours links."""
+def _clusters(points: np.ndarray, radius: float) -> np.ndarray:
+    """A code for each point, shared by those that a chain of close neighbours links."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    distances, neighbours = tree.query(tree.data, k=LINKED_NEIGHBOURS, distance_upper_bound=radius)
+    tree = _tree(points)
+    distances, neighbours = tree.query(points, k=LINKED_NEIGHBOURS, distance_upper_bound=radius)
     rows, ranks = np.nonzero(np.isfinite(distances))
     links = sparse.coo_matrix((np.ones(len(rows), bool), (rows, neighbours[rows, ranks])), (tree.n, tree.n))
     return pd.factorize(connected_components(links, directed=False)[1])[0]
