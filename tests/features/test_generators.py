@@ -17,6 +17,7 @@ from foldstack.features.fold_table import fold_table
 from foldstack.features.generators import BUILT_IN
 from foldstack.features.generators.base import FeatureGenerator, TrainingFold
 from foldstack.features.generators.custom import custom_generators
+from foldstack.features.generators.lags import Lags
 
 
 class ShopMean:
@@ -43,7 +44,9 @@ class Leaky(FeatureGenerator):
 
 
 CUSTOM = custom_generators({"add_target_features": shop_mean, "generators": [ShopMean()]})
-GENERATORS = pytest.mark.parametrize("generator", [*BUILT_IN, *CUSTOM], ids=lambda generator: generator.key[:12])
+# A lag needs a forecast, and is meant to know other rows' targets. tests/forecasting checks which.
+FOR_TABLES = [generator for generator in BUILT_IN if not isinstance(generator, Lags)]
+GENERATORS = pytest.mark.parametrize("generator", [*FOR_TABLES, *CUSTOM], ids=lambda generator: generator.key[:12])
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +130,7 @@ def test_a_table_from_saved_steps_equals_the_fitted_one(data):
 def test_with_time_a_feature_knows_only_the_past(contest):
     day = np.arange(1250)
     table = rows(1250).assign(day=day, shop=[f"s{n % 40}" for n in day], y=10.0 * (day >= 920) + 0.01 * (day % 3))
-    data = dataset(contest, table, "rmse", time="day")
+    data = dataset(contest, table.assign(day=day**2), "rmse", time="day")  # irregular, or it would be a forecast
     frame = features(data, View.ENCODED, CUSTOM[:1], FoldSpec(-1))
     for name in ("target_mean(shop)", "shop_mean"):
         before_the_jump, after_it = frame[name][400:1000], frame[name][1000:]

@@ -67,12 +67,20 @@ foldstack.train(model, features=lambda rows: rows.assign(twice=2 * rows.x1), dro
 
 def test_each_kind_of_feature_can_be_turned_off(folder):
     everything = with_skipped(folder, []).columns
-    for kind in FeatureKind:
+    for kind in set(FeatureKind) - {FeatureKind.LAGS}:
         pattern = NAME_PATTERNS[kind]
         assert everything.str.contains(pattern).any(), kind
         assert not with_skipped(folder, [kind.value]).columns.str.contains(pattern).any(), kind
     plain = {"x1", "x2", "pain", "place", "cabin", "day.elapsed", "note.length", "flag0", "flag1", "flag2", "flag3"}
     assert set(with_skipped(folder, list(NAME_PATTERNS))) == plain
+
+
+def test_a_forecasts_lags_can_be_turned_off(contest):
+    contest.write(*split(rows(400).assign(day=range(400), y=lambda table: table.day + table.x1), 20))
+    (contest.folder / "competition.toml").write_text('metric = "rmse"')
+    (contest.folder / "src").mkdir()
+    assert "(y level)" in with_skipped(contest.folder, [])
+    assert "(y level)" not in with_skipped(contest.folder, ["lags"])
 
 
 def test_mistakes_are_named(folder):
