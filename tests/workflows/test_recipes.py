@@ -178,6 +178,49 @@ def test_a_second_level_sees_its_parent_and_stays_honest_on_noise(contest):
     assert finish(contest)["models"] == ["nearest"]
 
 
+@pytest.mark.parametrize("metric", ["rmse", "rmsle"])
+def test_parents_columns_are_in_the_targets_units(contest, metric):
+    regression(contest, lambda table: 1000 * np.exp(table["x1"]))
+    write(contest, "competition.toml", f'metric = "{metric}"\nfolds = 3')
+    write(contest, "src/20_nearest.py", NEAREST)
+    to_fitted_scale = "np.log1p" if metric == "rmsle" else ""
+    echo = f"def model(x, y, x_new): return {to_fitted_scale}(x_new['oof:nearest:y'])\n"
+    scripts(contest, echo=f"{echo}train(model, stack_on='nearest')")
+    train_scripts(contest)
+    np.testing.assert_allclose(saved(contest, "echo"), saved(contest, "nearest"), rtol=1e-5)
+    expected = saved(contest, "nearest", "test")[:, 0]
+    for view in (None, foldstack.View.RAW, foldstack.View.ENCODED, foldstack.View.SCALED):
+        column = foldstack.load_features("echo", view=view, folder=contest.folder).loc["test", "oof:nearest:y"]
+        assert np.allclose(column, expected, rtol=1e-5) == (view is not foldstack.View.SCALED)
+
+    foldstack.load_competition(contest.folder, exclude=["nearest"])
+    finish(contest)
+    again = foldstack.predict(contest.folder / "input/test.csv", folder=contest.folder, jobs=1)
+    np.testing.assert_allclose(again["y"], pd.read_csv(contest.folder / "submissions/submission.csv")["y"], rtol=1e-5)
+
+
+def test_ids_are_text_everywhere_and_the_folds_suit_scikit_learn(contest):
+    from sklearn.dummy import DummyRegressor
+    from sklearn.model_selection import cross_val_predict
+
+    regression(contest, settings="folds = 3\n", id=[f"{number:04}" for number in range(400)])
+    scripts(contest, mean="def model(x, y, x_new): return np.full(len(x_new), y.mean())\ntrain(model)")
+    train_scripts(contest)
+    competition, folds = foldstack.load_competition(contest.folder), foldstack.load_folds(contest.folder)
+    theirs = cross_val_predict(DummyRegressor(), competition.train, competition.y[:, 0], cv=folds.splits())
+    np.testing.assert_allclose(theirs, saved(contest, "mean")[:, 0])
+
+    finish(contest)
+    features = foldstack.load_features(fold=None, folder=contest.folder)
+    oof, test = (pd.read_parquet(contest.folder / f"oof/mean/{part}.parquet")["id"] for part in ("oof", "test"))
+    fold_file = pd.read_csv(contest.folder / "oof/folds.csv", dtype={"id": str})["id"]
+    predicted = foldstack.predict(contest.folder / "input/test.csv", folder=contest.folder, jobs=1)["id"]
+    for ids in (competition.train_ids, features.loc["train"].index, oof, fold_file):
+        assert list(ids) == [f"{number:04}" for number in range(300)]
+    for ids in (competition.test_ids, features.loc["test"].index, test, predicted):
+        assert list(ids) == [f"{number:04}" for number in range(300, 400)]
+
+
 def test_training_from_python_keeps_its_features_for_new_rows(contest):
     regression(contest, lambda table: table["x1"] ** 2)
 

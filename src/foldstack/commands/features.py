@@ -50,7 +50,8 @@ def load_features(
         datasets = Datasets(competition, folds)
         data = datasets.get(spec).data
         with working_in(home):
-            table = fold_table(data, fold_spec, spec.model.view, datasets.shared.generators(spec.generators))
+            model, generators = spec.model, datasets.shared.generators(spec.generators)
+            table = fold_table(data, fold_spec, model.view, generators, unscaled_parents=model.unscaled_parents)
 
     extra_ids = pd.RangeIndex(len(data.y) - data.train_count).astype(competition.train_ids.dtype)
     ids = competition.train_ids.append([extra_ids, competition.test_ids])

@@ -10,7 +10,7 @@ from foldstack.core import serialization
 from foldstack.core.files import bytes_digest
 from foldstack.core.serialization import stored_as
 from foldstack.features.baselines import NO_BASELINE, Baseline, BaselineValues, baseline_values, fit_baseline
-from foldstack.features.dataset import Dataset, FoldSpec
+from foldstack.features.dataset import Dataset, FoldSpec, ParentPredictions
 from foldstack.features.generators import BUILT_IN
 from foldstack.features.generators.base import Cached, FeatureGenerator, FeatureStep, TrainingFold, uncached
 from foldstack.features.preprocessing import Feature
@@ -47,6 +47,7 @@ def fold_table(
     cached: Cached = uncached,
     steps: FoldSteps | None = None,
     baseline: Baseline = NO_BASELINE,
+    unscaled_parents: bool = False,
 ) -> FoldTable:
     """The features of one fold.
 
@@ -59,6 +60,7 @@ def fold_table(
         steps: Those of a saved model. Nothing is then selected or fitted, and only rows outside the training rows
             get values.
         baseline: What the model learns the difference from.
+        unscaled_parents: Give other models' predictions in the target's units, not transformed or standardised.
     """
     fold = TrainingFold(data, spec, generators, cached)
     results = []
@@ -76,11 +78,24 @@ def fold_table(
         features = [feature for step in fitted.steps for feature in step.describe(data)]
         blocks.append(FeatureBlock(features, values, fitted.scaler))
     if data.parents is not None:
-        features = [Feature(name, (name,), is_original=True) for name in data.parents.names]
-        blocks.append(FeatureBlock(features, data.parents.values, data.parents.scaler))
+        blocks.append(_parent_block(fold, data.parents, view, unscaled_parents))
     baseline = fit_baseline(fold, baseline)
     fitted_steps = tuple(fitted for fitted, _ in results)
     return FoldTable(data, view, blocks, fitted_steps, baseline, baseline_values(fold, baseline))
+
+
+def _parent_block(fold: TrainingFold, parents: ParentPredictions, view: View, unscaled: bool) -> FeatureBlock:
+    features = [Feature(name, (name,), is_original=True) for name in parents.names]
+    if not unscaled:
+        return FeatureBlock(features, parents.values, parents.scaler)
+    transform = fold.data.transform
+    if view.form not in (View.RAW, View.FRAME) and transform.name == "identity":
+        return FeatureBlock(features, parents.values, None)  # like any number in an array, shifted only if extreme
+    columns = [each.inverse(column) for each, column in zip(parents.ranges, parents.values.T, strict=True)]
+    values = transform.inverse(np.column_stack(columns))
+    if view.is_scaled:  # which has no missing values
+        values = np.where(np.isnan(values), np.nanmean(values[fold.rows], axis=0), values)
+    return FeatureBlock(features, values, None)
 
 
 def _fit(generator: FeatureGenerator, fold: TrainingFold) -> tuple[FittedSteps, np.ndarray]:

@@ -91,7 +91,10 @@ class FeatureBlock:
 
     features: list[Feature]
     values: np.ndarray
-    scaler: Scaler
+    scaler: Scaler | None  # None leaves them as they are in every view
+
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        return self.values[rows] if self.scaler is None else self.scaler.transform(self.values[rows])
 
 
 @dataclass(frozen=True)
@@ -244,7 +247,7 @@ class Table:
         indicated_codes = self._codes(rows, [position for position, _ in self._indicators])
         parts = [
             data.scaler.transform(np.hstack([numbers, summaries])),
-            *(block.scaler.transform(block.values[rows]) for block in self.blocks),
+            *(block.scaled(rows) for block in self.blocks),
             np.isnan(numbers[:, data.numbers_with_missing]),
             indicated_codes == np.array([code for _, code in self._indicators], np.int32),
         ]

@@ -264,6 +264,11 @@ class Model:
         """Raise `ModelSkipped` if the family does not suit data of this size."""
 
     @property
+    def unscaled_parents(self) -> bool:
+        """Whether it gets the `stack_on` columns in the target's units."""
+        return not self.view.is_scaled
+
+    @property
     def usable_baseline(self) -> Baseline:
         """A Poisson loss, the script's own objective and monotone constraints are about the target, not a residual."""
         for name, value in self.parameters.items():

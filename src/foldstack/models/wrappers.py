@@ -182,6 +182,11 @@ class Function(Model):
     def needs_holdout(self) -> bool:  # type: ignore[override]
         return self._accepts("x_valid")
 
+    @property
+    def unscaled_parents(self) -> bool:
+        """It picks them by name, to compute with. An estimator needs all the columns of a frame on one scale."""
+        return super().unscaled_parents or self.view.form is View.FRAME
+
     def notes(self, is_weighted: bool) -> list[str]:
         if is_weighted and not self._accepts("sample_weight"):
             return [f"{unweighted_note('this function')} Give it a sample_weight parameter."]

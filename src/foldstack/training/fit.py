@@ -17,6 +17,7 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.baselines import NO_BASELINE, Baseline
 from foldstack.features.dataset import Dataset, FoldSpec, NestedOOF
 from foldstack.features.fold_table import FoldSteps, FoldTable, fold_table
+from foldstack.features.generators.base import Cached
 from foldstack.features.views import View
 from foldstack.metrics.target import Target, Task
 from foldstack.models.base import SEED_STRIDE, EarlyStopping, FitContext, FitResult, LabelledRows, Model
@@ -56,6 +57,11 @@ class FoldModel:
     feature_steps: FoldSteps
     models: list[TargetModel]
     baseline: Baseline = NO_BASELINE
+    unscaled_parents: bool = False  # never in format 1
+
+    def table(self, data: Dataset, generators: tuple[Any, ...], cached: Cached, steps: FoldSteps | None) -> FoldTable:
+        """Its features. Without `steps` they are fitted, or taken from the cache."""
+        return fold_table(data, self.fold, self.view, generators, cached, steps, self.baseline, self.unscaled_parents)
 
     def predict(self, table: FoldTable, rows: np.ndarray, device: str) -> np.ndarray:
         """The mean over the seeds, on the scale of the metric's transform."""
@@ -88,14 +94,15 @@ def fit_fold(context: WorkerContext, data: Dataset, spec: FitSpec) -> FoldResult
     """Fit, and predict too unless the number of iterations has yet to be chosen: `predict_fold` then follows."""
     import_module(spec.model.library)  # neither this nor the shared features count as the model's time
     data = data.with_nested_oof(spec.nested_oof)
+    baseline, unscaled_parents = spec.model.usable_baseline, spec.model.unscaled_parents
     table = fold_table(
-        data, spec.fold, spec.model.view, spec.generators, context.cached, None, spec.model.usable_baseline
+        data, spec.fold, spec.model.view, spec.generators, context.cached, None, baseline, unscaled_parents
     )
     start = time.monotonic()
     stops_early = spec.model.iterative and spec.iterations is None
     with _thread_limit(context):
         models, results = _fit_all(context, table, spec, stops_early)
-        model = FoldModel(spec.fold, spec.model.view, table.steps, models, table.baseline)
+        model = FoldModel(spec.fold, spec.model.view, table.steps, models, table.baseline, unscaled_parents)
         valid, test = (None, None) if stops_early else _predict(context, table, model, spec.predicts_test)
     stoppings: list[EarlyStopping | None] = [result.stopping for result in results]
     return FoldResult(
@@ -120,7 +127,7 @@ def predict_fold(
 ) -> FoldResult:
     """Truncate an early-stopped fold to the iterations that were chosen for it, and predict."""
     model: FoldModel = serialization.loads(fit.model, allow_pickle=True)
-    table = fold_table(data, model.fold, model.view, generators, context.cached, None, model.baseline)
+    table = model.table(data, generators, context.cached, None)
     start = time.monotonic()
     pairs = zip(model.models, iterations, strict=True)
     model = replace(model, models=[replace(each, fitted=each.fitted.truncated(count)) for each, count in pairs])
@@ -137,7 +144,7 @@ def predict_saved(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the driver names the library versions that differ, once
         model: FoldModel = serialization.loads(model_bytes, allow_pickle=True)
-    table = fold_table(data, model.fold, model.view, generators, context.cached, model.feature_steps, model.baseline)
+    table = model.table(data, generators, context.cached, model.feature_steps)
     return model.predict(table, np.asarray(data.test_rows), context.device)
 
 
