@@ -31,7 +31,7 @@ Columns = tuple[str, ...]  # that are shuffled together
 
 MIN_ROWS, MAX_ROWS = 4000, 50_000  # that are scored
 MAX_CELLS = 1_000_000  # of those rows, so that a wide table gets fewer
-MAX_REPEATS = 5  # a small table is shuffled several times
+MAX_REPEATS, MAX_REPEATED_ROWS = 5, 8000  # a small table is shuffled several times
 BATCH_ROWS, BATCH_CELLS = 200_000, 10_000_000  # that are predicted at once
 MAX_UNSCREENED = 60  # more columns are first shuffled in this many groups, and singly only if their group matters
 MAX_DROP_TRIALS = 16  # sets of columns that are tried; one that does harm is halved
@@ -84,7 +84,7 @@ class PermutationImportance:
         self._test = PairedTest(replace(competition, metric=self.metric), folds, self.rows)
         # Across the folds, since a group's or a period's own column may hardly vary within one.
         rng = np.random.default_rng(competition.settings.seed)
-        repeats = min(MAX_REPEATS, max(1, 2 * MIN_ROWS // len(self.rows)))
+        repeats = min(MAX_REPEATS, max(1, min(affordable, MAX_REPEATED_ROWS) // len(self.rows)))
         self._shuffles = np.array([rng.permutation(len(self.rows)) for _ in range(repeats)])
         self._unshuffled = self._test.scored(self._for_all_rows(self._predict([()], self._shuffles[:1])[0, 0]))
 

@@ -156,6 +156,7 @@ def _earlier_submissions(folder: Folder, submission: Saved) -> list[str]:
 
 
 def _check_has(name: str, steps_back: int, earlier: int, kind: str) -> None:
+    if steps_back and not earlier:
+        raise InputError(f"{name} has no earlier {kind}. Name two things to compare.")
     if steps_back > earlier:
-        fix = f"The earliest is {name}~{earlier}." if earlier else "Name two things to compare."
-        raise InputError(f"{name} has {'only ' + str(earlier) if earlier else 'no'} earlier {kind}. {fix}")
+        raise InputError(f"There is no {name}~{steps_back}. The earliest {kind} is {name}~{earlier}.")
