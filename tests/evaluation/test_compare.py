@@ -70,7 +70,7 @@ def test_the_life_of_an_edit(contest, write, run, tmp_path):
         foldstack.compare("first", "a", seeds=1, folder=contest.folder)
 
 
-def test_what_cannot_be_compared(contest, write, run, table):
+def test_what_cannot_be_compared(contest, write, run):
     write("02_a.py")
     write("03_b.py")
     run()

@@ -21,7 +21,7 @@ def train(contest, monkeypatch):
     return lambda: foldstack.run(contest.folder, jobs=1)
 
 
-def test_own_features_are_ranked_and_the_advice_works(contest, write, train, tmp_path, monkeypatch):
+def test_own_features_are_ranked_and_the_advice_works(contest, write, train, table, tmp_path, monkeypatch):
     write("features.py", 'def add_features(rows):\n    return rows.assign(own=rows["weak"] + 1, flat=0.0)')
     write("02_a.py", 'train(model, drop=["weak"])')
     train()
@@ -33,7 +33,8 @@ def test_own_features_are_ranked_and_the_advice_works(contest, write, train, tmp
     # A copy's models are not unpickled but fitted again, to the same result.
     assert measure(contest, folder=shutil.copytree(contest.folder, tmp_path / "copy"))[0] == found
 
-    write("02_a.py", f"train(model, drop={found['drop']}, refit=True)")
+    table[:50].assign(strong=table["strong"] + 0.01).to_csv(contest.folder / "input/more.csv", index=False)
+    write("02_a.py", f"train(model, drop={found['drop']}, refit=True, extra='more.csv')")
     with pytest.raises(InputError, match="a is not current"):
         measure(contest)
     train()

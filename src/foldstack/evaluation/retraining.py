@@ -59,10 +59,11 @@ def run_jobs(trainer: Trainer, spec: TrainSpec, batches: Batches[Any]) -> Any:
 
 
 def fit_folds(trainer: Trainer, spec: TrainSpec) -> CVResult:
-    """Its models are those of the folds. They stay as checkpoints, so asking again costs little."""
+    """Its models are those of the folds."""
     trainer.start(spec, side_by_side=1)
     jobs = trainer.fold_jobs(spec, digest(trainer.known_inputs(spec).key, "folds only"))
     result: CVResult = run_jobs(trainer, spec, trainer.cross_validate(spec, jobs, CVOptions(predicts_test=False)))
+    shutil.rmtree(jobs.checkpoints, ignore_errors=True)
     return result
 
 
