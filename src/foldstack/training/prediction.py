@@ -161,10 +161,8 @@ class Predictor:
 
     def _add_new_rows(self, saved: SavedModel, spec: TrainSpec, data: Dataset, new: NewRows) -> Dataset:
         rows, ids, places = new.among_test(self.competition)
-        functions = self.shared.functions(spec.features)
-        # Only the competitor's functions need the model's own extra files again, to see the rows that they saw.
-        competition = with_own_extra_rows(self.competition, spec) if functions else self.competition
-        frame = feature_frame(competition, rows, ids, functions)
+        competition = with_own_extra_rows(self.competition, spec)  # the feature functions saw those rows too
+        frame = feature_frame(competition, rows, ids, self.shared.functions(spec.features))
         labelled = len(frame) - len(rows)
         try:
             if labelled == len(data.y):  # or train itself has been replaced, and no row is known
