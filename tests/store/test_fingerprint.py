@@ -1,6 +1,7 @@
 """Which files a fingerprint covers: those that were really executed or read."""
 
 import os
+import sys
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,13 @@ def test_an_edit_counts_only_in_a_file_that_was_read(tmp_path, code, watched):
 
 
 @pytest.mark.parametrize(
-    "code", ["list((ROOT / 'input').glob('*.csv'))", "try: open(ROOT / 'input/new.csv')\nexcept OSError: pass"]
+    "code",
+    [
+        "list((ROOT / 'input').glob('*.csv'))",
+        "try: open(ROOT / 'input/new.csv')\nexcept OSError: pass",
+        "(ROOT / 'input/new.csv').exists()",
+        "import os\nos.path.isfile(f'{ROOT}/input/new.csv')",
+    ],
 )
 def test_a_file_that_was_looked_for_counts_once_it_appears(tmp_path, code):
     folder = Folder(tmp_path)
@@ -117,3 +124,31 @@ def test_a_cached_value_is_computed_again_only_when_stale_or_damaged(tmp_path):
     assert (value(), len(calls)) == ("b", 2)
     path.write_bytes(path.read_bytes()[:-3])
     assert (value(), value(), len(calls)) == ("b", "b", 3)
+
+
+@pytest.mark.parametrize(
+    ("file", "code"),
+    [
+        ("ours/src/helper.py", "exec(FILE.read_text())"),
+        ("ours/src/20_other.py", "import runpy\nVALUE = runpy.run_path(str(FILE))['VALUE']"),
+        (
+            "ours/lib/helper.py",
+            "from importlib.util import *\nspec = spec_from_file_location('helper', FILE)\n"
+            "spec.loader.exec_module(helper := module_from_spec(spec))\nVALUE = helper.VALUE",
+        ),
+        ("ours/helper.py", "import sys\nsys.path.append(f'{ROOT}/src/..')\nfrom helper import VALUE"),
+        ("ours/src/lib/helper.py", "import sys\nsys.path.append(str(FILE.parent))\nfrom helper import VALUE"),
+        ("common/tools/helper.py", "import sys\nsys.path.append(str(FILE.parents[1]))\nfrom tools.helper import VALUE"),
+    ],
+)
+def test_code_counts_wherever_it_lies_and_however_it_is_executed(tmp_path, monkeypatch, file, code):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    folder, path = Folder(tmp_path / "ours"), tmp_path / file
+    folder.root.mkdir()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for value in (1, 22):
+        path.write_text(f"VALUE = {value}\n")
+        saved = fingerprint_of_running(folder, f"FILE = Path({str(path)!r})\n{code}\nassert VALUE == {value}")
+        assert saved.first_change(folder, Fingerprint()) is None
+        path.write_text("VALUE = 3\n")
+        assert saved.first_change(folder, Fingerprint())

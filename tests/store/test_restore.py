@@ -90,3 +90,18 @@ def test_chosen_models_make_a_submission_whose_name_is_never_overwritten(ready):
             foldstack.stack(folder=ready.folder, **wrong)
     with pytest.raises(InputError, match="mean 'alone'"):
         foldstack.restore("alnoe", ready.folder)
+
+
+def test_a_restore_brings_back_deleted_models_and_a_fold_file_of_ones_own(ready):
+    def write_folds(count):
+        write(ready, "mine.csv", "id,fold\n" + "".join(f"{row},{row % count}\n" for row in range(160)))
+
+    write_folds(3)
+    good = run(ready, folds="mine.csv")
+    foldstack.stack(trials=0, folder=ready.folder, name="good")
+    for name in ("first", "second"):
+        shutil.rmtree(ready.folder / "oof" / name / "models")
+    write_folds(2)
+    foldstack.restore("good", ready.folder)
+    assert len(foldstack.predict(ready.folder / "input/test.csv", folder=ready.folder, jobs=1)) == 40
+    assert run(ready)["id"] == good["id"]

@@ -14,7 +14,7 @@ from helpers import Contest, rows, split
 
 import foldstack
 from foldstack.core import serialization
-from foldstack.core.folder import Folder
+from foldstack.core.folder import Folder, shipped_scripts
 from foldstack.store.cleanup import clean_up
 from foldstack.store.results import list_results
 
@@ -225,3 +225,26 @@ def test_the_clean_up_deletes_only_what_is_old_and_can_be_rebuilt(ready, tmp_pat
     assert "oof/.cache/folds/unused-encoded.bin" in fresh - day_old
     assert "oof/.unfinished/abandoned/fold0.bin" in day_old - month_old
     assert all(name.startswith(("oof/.features/", "oof/.cache/", "oof/.unfinished/")) for name in fresh - month_old)
+
+
+def test_a_first_script_of_ones_own_keeps_the_shipped_models_until_a_copy_of_one_is_deleted(ready):
+    shutil.rmtree(ready.folder / "src")
+    run(ready, models=["linear"])
+    write(ready, "src/90_stack.py", "from foldstack import stack\nstack(trials=0)\n")
+    add_model(ready, "mine")
+    assert run(ready)["models"] == ["linear", "mine"]
+    shutil.copy(shipped_scripts()["linear"], ready.folder / "src")
+    run(ready)
+    (ready.folder / "src/05_linear.py").unlink()
+    assert run(ready)["models"] == ["mine"]
+
+
+def test_a_script_in_a_run_is_the_main_module_and_its_model_may_come_from_another_directory(ready, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    script = "import pickle, sys\nsys.path.append('lib')\nclass Own: ...\npickle.dumps(Own())\nfrom rules import rule\n"
+    for name in ("first", "second"):
+        write(ready, f"src/20_{name}.py", f"{script}model = rule")
+    for column, is_good in (("x2", False), ("x1", True)):
+        write(ready, "lib/rules.py", f"def rule(x, y, new):\n    return new.{column}.rank(pct=True)")
+        run(ready)
+        assert (score(ready, "first") > 0.9) == (score(ready, "second") > 0.9) == is_good

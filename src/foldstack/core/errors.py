@@ -39,7 +39,7 @@ def cell_place(file: str, row: int, column: str) -> str:
 
 @contextmanager
 def exit_on_mistake() -> Iterator[None]:
-    """TimeSlice what is not a bug into one message and an exit status."""
+    """Turn what is not a bug into one message and an exit status."""
     try:
         yield
     except InputError as mistake:

@@ -31,6 +31,8 @@ NATIVE_READERS = {
 }
 # These have too many ways to do so. Code that imports one depends on all of input/, and on any file that it names.
 NATIVE_LIBRARIES = {"pyarrow", "polars", "duckdb", "h5py", "tables", "cv2"}
+# These raise no audit event, and are wrapped so that an optional file counts once it appears.
+EXISTENCE_CHECKS = ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file"))
 SYSTEM_DIRECTORIES = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/run", "/System", "/Library")
 
 
@@ -53,9 +55,15 @@ class FileLog:
 
     def read_code(self, path: Path) -> bytes:
         """The source of a file that is about to be executed."""
-        source = path.read_bytes()
-        self.add_code(path, source)
+        with _unobserved():
+            source = path.read_bytes()
+        self.add_code(Path(os.path.normpath(path)), source)
         return source
+
+    def found_code(self, path: Path) -> None:
+        """A file that is executed without an import, as by `runpy` or `exec`. Generated code is not an input."""
+        if file_name(self.folder, path) not in self.files and path.is_file() and not self._was_just_written(path):
+            self.read_code(path)
 
     def add_code(self, path: Path, source: bytes) -> None:
         name = file_name(self.folder, path)
@@ -164,6 +172,27 @@ def record_files(files: Files) -> None:
 def _install_hook() -> None:
     _library_directories()  # which imports, and so must not happen inside the hook
     sys.addaudithook(_audit)
+    for owner, name in EXISTENCE_CHECKS:
+        setattr(owner, name, _reporting_absence(getattr(owner, name)))
+
+
+def _reporting_absence(check: Callable[..., bool]) -> Callable[..., bool]:
+    @wraps(check)
+    def exists(path: Any, *args: Any, **kwargs: Any) -> bool:
+        found = check(path, *args, **kwargs)
+        if not found and isinstance(path, str | Path):
+            _record_absent(path, caller=sys._getframe(1).f_code.co_filename)
+        return found
+
+    return exists
+
+
+def _record_absent(path: str | Path, caller: str) -> None:
+    """Only in input/, where the code does not go on to create what it missed."""
+    if log := active_log():
+        missing = Path(os.path.abspath(path))  # noqa: PTH100
+        if missing.is_relative_to(log.folder.input) and not is_in_library(log.folder, Path(caller)):
+            record_file(missing)
 
 
 def _wrap_readers(module: ModuleType) -> None:
@@ -188,16 +217,24 @@ def _reporting(reader: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir", "os.mkdir", "sqlite3.connect"):
+    if event not in ("open", "exec", "os.listdir", "os.scandir", "os.mkdir", "sqlite3.connect"):
         return
-    log = active_log()
-    if log is None or getattr(_thread, "is_unobserved", False) or not isinstance(arguments[0], str | os.PathLike):
+    log, file = active_log(), getattr(arguments[0], "co_filename", None) if event == "exec" else arguments[0]
+    if log is None or getattr(_thread, "is_unobserved", False) or not isinstance(file, str | os.PathLike):
         return
-    if "importlib" in sys._getframe(1).f_code.co_filename:  # looking for a module
+    caller = sys._getframe(1).f_code.co_filename
+    if event != "exec" and ("importlib" in caller or caller.endswith("tokenize.py")):
+        return  # looking for a module, or for the lines of a traceback
+    name = os.path.abspath(file)  # noqa: PTH100 (links are kept: input/ may be one)
+    is_code = name.endswith(".py") and name.startswith(f"{log.folder.root}/")
+    if not is_code and (event == "exec" or name.endswith((".py", ".pyc", ":memory:"))):
         return
-    path = Path(os.path.abspath(arguments[0]))  # noqa: PTH100 (links are kept: input/ may be one)
+    path = Path(name)
     with _unobserved():
         if not _is_input(log.folder, path):
+            return
+        if is_code:
+            log.found_code(path)
             return
         if event == "open" and arguments[1] is None and not path.exists():
             return  # os.open, as in shutil.rmtree, may count from a directory that the event does not name
@@ -212,15 +249,17 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_input(folder: Folder, path: Path) -> bool:
-    """Code counts where it is executed. Libraries, their caches and the system's files do not count at all."""
-    if path.suffix in (".py", ".pyc") or path.name == ":memory:":
-        return False
+    """Libraries, their caches and the system's files do not count."""
     is_inside = path.is_relative_to(folder.root)
     parts = path.relative_to(folder.root).parts if is_inside else path.parts
     if any(part.startswith((".", "__pycache__")) or part.endswith((".egg-info", ".dist-info")) for part in parts):
         return False
+    return not is_in_library(folder, path)
+
+
+def is_in_library(folder: Folder, path: Path) -> bool:
     libraries = [directory for directory in _library_directories() if not folder.root.is_relative_to(directory)]
-    return not any(path.is_relative_to(directory) for directory in libraries)
+    return any(path.is_relative_to(directory) for directory in libraries)
 
 
 @cache

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foldstack.core.errors import InputError
+from foldstack.core.files import read_record_or_empty, write_record
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries a copy of the project's own files under template/; a checkout has them in place.
@@ -64,9 +65,25 @@ class Folder:
         return _numbered_in(self.src) or shipped_scripts()
 
     def script(self, name: str) -> Path | None:
-        """No folder can do without the first and last stage, so those fall back on the shipped ones."""
-        is_stage = name in (FIRST_STAGE, LAST_STAGE)
-        return self.scripts().get(name) or (shipped_scripts()[name] if is_stage else None)
+        """The first and last stage fall back on the shipped scripts, and so does a model that was never copied here."""
+        if script := self.scripts().get(name):
+            return script
+        is_shipped = name in (FIRST_STAGE, LAST_STAGE) or name in self._shipped_in_use()
+        return shipped_scripts().get(name) if is_shipped else None
+
+    def note_shipped_in_use(self) -> None:
+        """A first script of one's own then deletes no shipped model's result, while deleting a copied script does."""
+        own, before = _numbered_in(self.src), self._shipped_in_use()
+        names = [name for name in before if name not in own] if own else list(shipped_scripts())
+        if names != before:
+            write_record(self.shipped_in_use, {"names": names})
+
+    def _shipped_in_use(self) -> list[str]:
+        return list(read_record_or_empty(self.shipped_in_use).get("names", []))
+
+    @property
+    def shipped_in_use(self) -> Path:
+        return self.oof / ".shipped.json"
 
     @property
     def oof(self) -> Path:

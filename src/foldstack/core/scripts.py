@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from foldstack.core.errors import InputError, exit_on_mistake, suggestion
@@ -53,7 +54,9 @@ class ScriptRun:
         self._epilogue = epilogue
         self.folder = folder
         self.stage_name = stage_name
-        self.module = UserModule(path, FileLog(folder))
+        self._main = ModuleType("__main__")
+        self._main.__file__ = str(path)
+        self.module = UserModule(path, FileLog(folder), vars(self._main))
         self._from_script: SimpleQueue[Arguments | _Ended] = SimpleQueue()
         self._to_script: SimpleQueue[Any] = SimpleQueue()
         self._is_paused = False
@@ -82,7 +85,7 @@ class ScriptRun:
 
     def _step(self, release: Callable[[], None], timeout: float) -> Arguments | None:
         self._is_paused = False
-        with working_in(self.folder), recording(self.module.log), chdir(self.folder.root), _argv(self.module.path):
+        with chdir(self.folder.root), working_in(self.folder), recording(self.module.log), _as_main(self._main):
             release()
             try:
                 message = self._from_script.get(timeout=None if timeout == math.inf else max(0, timeout))
@@ -119,13 +122,14 @@ class ScriptRun:
 
 
 @contextmanager
-def _argv(script: Path) -> Iterator[None]:
-    """The command's own options are not the script's."""
-    ours, sys.argv = sys.argv, [str(script)]
+def _as_main(script: ModuleType) -> Iterator[None]:
+    """The command's own options are not the script's, and pickle looks for the script's classes in __main__."""
+    ours = sys.argv, sys.modules["__main__"]
+    sys.argv, sys.modules["__main__"] = [str(script.__file__)], script
     try:
         yield
     finally:
-        sys.argv = ours
+        sys.argv, sys.modules["__main__"] = ours
 
 
 def calling_script() -> UserModule | None:

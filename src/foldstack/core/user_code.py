@@ -5,13 +5,22 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from foldstack.core.errors import InputError, suggestion
-from foldstack.core.file_log import FileLog, active_log, record_files, recording, start_recording
+from foldstack.core.file_log import (
+    FileLog,
+    active_log,
+    is_in_library,
+    not_recording,
+    record_files,
+    recording,
+    start_recording,
+)
 from foldstack.core.fingerprint import Files
 from foldstack.core.folder import NUMBERED, PACKAGE, Folder
 
@@ -100,33 +109,60 @@ def _user_modules(folder: Folder) -> dict[str, Path]:
     for name, module in list(sys.modules.items()):
         # Through vars, since an attribute would make a lazy module load.
         file = vars(module).get("__file__", "") if isinstance(module, ModuleType) else ""
-        if name != "__main__" and _is_user_file(file, prefixes):
+        if name != "__main__" and _is_user_file(file, name, prefixes):
             found[name] = Path(file)
     return found
 
 
 def _source_prefixes(folder: Folder) -> tuple[str, ...]:
-    return f"{folder.src}/", f"{folder.src.resolve()}/"
+    """The directories that the competitor's modules are imported from."""
+    entries = (_own_directory(folder, entry, Path.cwd()) for entry in sys.path if isinstance(entry, str))
+    return f"{folder.src}/", f"{folder.src.resolve()}/", *filter(None, entries)
 
 
-def _is_user_file(file: object, prefixes: tuple[str, ...]) -> bool:
-    return isinstance(file, str) and file.startswith(prefixes) and not file.startswith(f"{PACKAGE}/")
+@cache
+def _own_directory(folder: Folder, entry: str, working_directory: Path) -> str | None:
+    """An entry of sys.path counts if it is in the competition's folder, or their code added it."""
+    directory = working_directory / entry
+    if entry in _starting_path() and not directory.resolve().is_relative_to(folder.root):
+        return None
+    with not_recording():
+        has_installed_packages = is_in_library(folder, directory.resolve()) or any(directory.glob("*.dist-info"))
+    return None if has_installed_packages else f"{directory}/"
+
+
+@cache
+def _starting_path() -> frozenset[str]:
+    return frozenset(sys.path)
+
+
+def _is_user_file(file: object, module: str, prefixes: tuple[str, ...]) -> bool:
+    if not isinstance(file, str) or not file.startswith(prefixes) or file.startswith(f"{PACKAGE}/"):
+        return False
+    # Another library may lie further down in the same directory, as in .venv/.
+    package = module.partition(".")[0]
+    beginnings = tuple(f"{prefix}{package}{separator}" for prefix in prefixes for separator in "./")
+    return file.startswith((*prefixes[:2], *beginnings))
 
 
 class _SourceFinder:
     """Imports the competitor's modules from their source. Cached bytecode can miss an edit, and hides the read."""
 
     def __init__(self, folder: Folder) -> None:
-        self.prefixes = _source_prefixes(folder)
-        self.directory = str(folder.src)
+        self.folder = folder
+        self._prefixes: dict[tuple[str, ...], tuple[str, ...]] = {}  # by sys.path, which their code may change
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if path is not None and not any(_is_user_file(f"{entry}/", self.prefixes) for entry in path):
+        search_path = tuple(sys.path)
+        if search_path not in self._prefixes:
+            self._prefixes[search_path] = _source_prefixes(self.folder)
+        prefixes = self._prefixes[search_path]
+        if path is not None and not any(_is_user_file(f"{entry}/", name, prefixes) for entry in path):
             return None
-        spec = PathFinder.find_spec(name, path or [self.directory])
+        spec = PathFinder.find_spec(name, path)
         if spec is None or not isinstance(spec.loader, SourceFileLoader):
             return None
-        if not _is_user_file(spec.origin, self.prefixes) or name.partition(".")[0] == PACKAGE.name:
+        if not _is_user_file(spec.origin, name, prefixes) or name.partition(".")[0] == PACKAGE.name:
             return None
         spec.loader = _SourceLoader(name, spec.loader.path)
         return spec

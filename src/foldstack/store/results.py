@@ -153,6 +153,7 @@ def current_results(competition: "Competition", folds: "Folds") -> list[Result]:
     """`list_results`, once superseded results have gone to the history and any that are current again are back."""
     folder, shared = competition.folder, shared_inputs(competition, folds)
     with _lock(folder):
+        folder.note_shipped_in_use()
         results = list_results(folder, shared)
         _claim(folder, results)
         for result in results:
@@ -188,6 +189,7 @@ def set_aside(folder: Folder, keep: set[str], retrain: set[str]) -> None:
         shared = present_state(folder).shared
         for result in list_results(folder, shared):
             if result.name not in keep:
+                say(f"{result.name}: its result moves to {folder.history.relative_to(folder.root)}.")
                 _move_to_history(folder, result.name)
         for earlier in folder.history.glob("*/"):
             is_current = any(_matching(folder, path, earlier.name, shared) for path in earlier.iterdir())
@@ -201,6 +203,14 @@ def predictions_digest(folder: Folder, path: Path) -> str:
     if record := read_run_record(folder, path):
         return digest(record.fingerprint, record.created, [file.stat().st_size for file in files])
     return digest([stamp(file)[:3] if file.stat().st_size > MEMO_BYTES else file_digest(file) for file in files])
+
+
+def is_whole(folder: Folder, path: Path) -> bool:
+    """Whether every file of a result is there and undamaged."""
+    record = read_run_record(folder, path)
+    return record is None or (
+        all((path / name).exists() for name in record.outputs) and not _damage(folder, path, record)
+    )
 
 
 def was_deleted(folder: Folder, name: str) -> bool:
@@ -338,7 +348,8 @@ def _install(folder: Folder, name: str, finished: Path) -> None:
     if not folder.installed.exists():
         _claim(folder, list_results(folder, Fingerprint()))
     if destination.exists():
-        if not (folder.installed / name).exists():
+        replaced = read_run_record(folder, destination)
+        if not (replaced and _was_trained_here(folder, replaced)):
             say(f"{name}: the predictions that were in oof/{name} move to {folder.history.relative_to(folder.root)}.")
         _move_to_history(folder, name)
     # The note comes first: a crash in between then costs a fresh start, rather than disowning the result.

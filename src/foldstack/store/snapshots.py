@@ -8,14 +8,16 @@ import re
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from foldstack.competition.settings import read_settings
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import read_record_or_empty, write_bytes, write_record
 from foldstack.core.folder import PACKAGE, Folder
-from foldstack.store.results import Result, install, list_results, predictions_digest, set_aside
+from foldstack.store.results import Result, install, is_whole, list_results, predictions_digest, set_aside
 from foldstack.store.submissions import SubmissionRecord, history_file
 
 MANIFEST = "snapshot.json"
@@ -49,8 +51,8 @@ def restore_snapshot(folder: Folder, snapshot: Path) -> tuple[Path, list[str]]:
     """Returns the snapshot that holds what was there before, and the results that could not be found."""
     manifest = read_record_or_empty(snapshot / MANIFEST)
     files, wanted = manifest.get("files", []), manifest.get("results", {})
-    is_whole = all((snapshot / name).is_file() for name in files)
-    if not (manifest and is_whole and all(map(_is_inside, [*files, *wanted]))):
+    has_its_files = all((snapshot / name).is_file() for name in files)
+    if not (manifest and has_its_files and all(map(_is_inside, [*files, *wanted]))):
         raise InputError(f"{snapshot} is damaged, so nothing was restored.")
 
     present = list_results(folder)
@@ -97,13 +99,16 @@ def _write(
 def _own_files(folder: Folder) -> list[Path]:
     """Those that a restore replaces as a whole."""
     code = [path for path in folder.src.rglob("*.py") if path.relative_to(folder.src).parts[0] != PACKAGE.name]
-    state = [folder.settings, folder.folds, folder.folds.with_suffix(".json"), folder.plan]
+    state = [folder.settings, folder.folds, folder.folds.with_suffix(".json"), folder.plan, folder.shipped_in_use]
     submission = [folder.submission, folder.submission_record, folder.fitted_stack, folder.stack_oof]
     return [path for path in (*code, *state, *submission) if path.is_file()]
 
 
 def _side_files(folder: Folder, results: list[Result], record: SubmissionRecord | None) -> list[Path]:
     read = {name for result in results if result.record for name in result.record.inputs.files}
+    with suppress(InputError):  # a restore may be the way out of broken settings
+        if isinstance(fold_file := read_settings(folder).folds, str):
+            read.add(fold_file)
     read.update(record.inputs.files if record and record.inputs else ())
     paths = [folder.root / name for name in read if _is_inside(name) and not name.startswith("oof/")]
     return [path for path in paths if path.is_file() and path.stat().st_size <= MAX_SIDE_FILE_BYTES]
@@ -116,15 +121,17 @@ def _is_inside(name: str) -> bool:
 
 
 def _bring_back(folder: Folder, snapshot: Path, name: str, digest: str, is_external: bool) -> bool:
-    if predictions_digest(folder, folder.oof / name) == digest:
-        return True
-    for path in sorted(folder.history.joinpath(name).glob("*"), reverse=True):
-        if predictions_digest(folder, path) == digest:
-            install(folder, name, path, is_external)
-            return True
-    copy = Folder(snapshot).oof / name
-    if predictions_digest(folder, copy) != digest:
+    present, copy = folder.oof / name, Folder(snapshot).oof / name
+    places = [present, *sorted(folder.history.joinpath(name).glob("*"), reverse=True), copy]
+    found = [path for path in places if path.is_dir() and predictions_digest(folder, path) == digest]
+    if not found:
         return False
+    path = next((path for path in found if is_whole(folder, path)), found[0])
+    if path == present:
+        return True
+    if path != copy:
+        install(folder, name, path, is_external)
+        return True
     with TemporaryDirectory(prefix=".restoring-", dir=folder.oof) as scratch:
         install(folder, name, shutil.copytree(copy, Path(scratch, name)), is_external)
     return True

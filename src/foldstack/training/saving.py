@@ -122,7 +122,7 @@ def _write_files(directory: Path, competition: Competition, spec: TrainSpec, res
 
 def _write_sources(directory: Path, spec: TrainSpec, sources: dict[str, bytes]) -> None:
     for name, source in sources.items():
-        if name.startswith("src/"):
+        if not name.startswith((SCRIPT, "/")):
             write_bytes(directory / records.SOURCES_DIRECTORY / name, source)
         elif name.startswith(SCRIPT) and spec.script and source == spec.script.source:
             write_bytes(directory / records.SOURCES_DIRECTORY / "src" / spec.script.path.name, source)
