@@ -5,6 +5,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from foldstack.core.imports import import_without_gc
+
 __version__ = "0.2.0"
 
 if sys.platform == "win32":  # every entry point imports this first; the workers need fork() and process groups
@@ -94,7 +96,8 @@ if not TYPE_CHECKING:  # so that an editor still flags a misspelt name
             raise AttributeError(f"module 'foldstack' has no attribute {name!r}")
         if name == "train" and _IS_SCRIPT:
             import_module("foldstack.parallel.fork_server").start_workers_early()
-        return getattr(import_module(f"foldstack.{_MODULES[name]}"), name)
+        load = import_without_gc if _IS_SCRIPT else import_module
+        return getattr(load(f"foldstack.{_MODULES[name]}"), name)
 
 
 def _watch_script() -> bool:

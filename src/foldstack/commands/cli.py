@@ -1,7 +1,6 @@
 """The command line. A verb's module is imported only when that verb runs."""
 
 import argparse
-import gc
 import os
 import sys
 import time
@@ -13,6 +12,7 @@ from foldstack import __version__
 from foldstack.commands.kaggle_options import add_kaggle_verbs
 from foldstack.commands.options import add_competition_options, add_compute_options, given
 from foldstack.core.errors import exit_on_mistake
+from foldstack.core.imports import import_without_gc
 
 STARTED = time.monotonic()
 
@@ -101,10 +101,7 @@ def _verbs_of(parser: argparse.ArgumentParser, dest: str = argparse.SUPPRESS) ->
 def _call(module: str, function: str, args: argparse.Namespace) -> object:
     if module in ("run", "tune", "predict") and not args.scheduler:
         import_module("foldstack.parallel.fork_server").start_workers_early()
-    gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
-    act = getattr(import_module(f"foldstack.commands.{module}"), function)
-    gc.freeze()
-    gc.enable()
+    act = getattr(import_without_gc(f"foldstack.commands.{module}"), function)
     return act(**given(args))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from foldstack.commands.report import report
 from foldstack.competition.loading import load_competition
 from foldstack.competition.settings import read_settings
 from foldstack.core.console import say
@@ -92,6 +91,8 @@ def _submit(
 
 def _scores(folder: Folder, competition: str) -> None:
     if fetch_scores(folder, competition):
+        from foldstack.commands.report import report
+
         report(folder)
 
 

@@ -1,8 +1,8 @@
 """The kernel's one code file: the competitor's files as plain text, then the library, which fits only compressed."""
 
 import base64
+import bz2
 import json
-import lzma
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -26,8 +26,8 @@ the library that they call. The last lines write the folder out and run it.
 """
 
 import base64
+import bz2
 import json
-import lzma
 import sys
 import tempfile
 from pathlib import Path
@@ -38,7 +38,7 @@ FILES = {{}}
 
 CLOSING = """
 # The library's source, compressed to leave room for the code above.
-FILES |= json.loads(lzma.decompress(base64.b64decode('''
+FILES |= json.loads(bz2.decompress(base64.b64decode('''
 {library}''')))
 
 if __name__ == "__main__":
@@ -59,7 +59,7 @@ def code_file(folder: Folder, config: KernelConfig) -> bytes:
     own = _read_texts(_own_files(folder))
     library = _read_texts(_files_under(PACKAGE, "*", prefix="src/foldstack", skip="template"))
     _check_no_credentials(own)
-    compressed = lzma.compress(json.dumps(library).encode())
+    compressed = bz2.compress(json.dumps(library).encode())
     opening = OPENING.format(first_line=FIRST_LINE, config=asdict(config))
     own_text = "".join(f"\n# {'=' * 100}\nFILES[{name!r}] = {quoted(text)}\n" for name, text in own.items())
     closing = CLOSING.format(library=base64.encodebytes(compressed).decode())

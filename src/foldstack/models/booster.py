@@ -59,7 +59,7 @@ class Booster(Model):
         main = {name: name for name in names}
         if "n_estimators" in main:
             main["n_estimators"] = cls.names.rounds
-        unfamiliar = main.keys() - inspect.signature(cls.__init__).parameters.keys()
+        unfamiliar = main.keys() - {*inspect.signature(cls.__init__).parameters, *cls.names}
         return main | cls.aliases(unfamiliar) if unfamiliar else main
 
     @property
