@@ -102,6 +102,8 @@ def test_a_restore_brings_back_deleted_models_and_a_fold_file_of_ones_own(ready)
     for name in ("first", "second"):
         shutil.rmtree(ready.folder / "oof" / name / "models")
     write_folds(2)
+    write(ready, "src/01_folds.py", "1 / 0")
+    write(ready, "oof/folds.csv", "id")
     foldstack.restore("good", ready.folder)
     assert len(foldstack.predict(ready.folder / "input/test.csv", folder=ready.folder, jobs=1)) == 40
     assert run(ready)["id"] == good["id"]

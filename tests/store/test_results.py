@@ -248,3 +248,19 @@ def test_a_script_in_a_run_is_the_main_module_and_its_model_may_come_from_anothe
         write(ready, "lib/rules.py", f"def rule(x, y, new):\n    return new.{column}.rank(pct=True)")
         run(ready)
         assert (score(ready, "first") > 0.9) == (score(ready, "second") > 0.9) == is_good
+
+
+def test_a_script_that_saves_predictions_mends_them_and_takes_them_along_when_deleted(ready):
+    save = "save_predictions('own', c.train.x2.rank(pct=True), c.test.x2.rank(pct=True))"
+    write(ready, "src/30_own.py", f"from foldstack import *\nc = load_competition()\n{save}")
+    write(ready, "src/20_first.py", "import foldstack\nfoldstack.status()" + MODEL.format(column="x1", options=""))
+    run(ready)
+    (ready.folder / "oof/own/test.parquet").write_bytes(b"damaged")
+    (model := ready.folder / "oof/first/models/001.bin").unlink()
+    assert run(ready)["models"] == ["first", "own"] and model.exists()
+    before = written(ready, "first")
+    (ready.folder / "src/30_own.py").unlink()
+    assert run(ready)["models"] == ["first"] and list(ready.folder.glob("oof/.history/own/*/oof.parquet"))
+    (stack_oof := ready.folder / "submissions/stack_oof.parquet").write_bytes(b"damaged")
+    run(ready)
+    assert len(pd.read_parquet(stack_oof)) == 160 and written(ready, "first") == before

@@ -24,6 +24,7 @@ from foldstack.stacking.fitted import Postprocess
 from foldstack.stacking.search import SearchLimits, search_rows
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.stacking.summary import describe_stack
+from foldstack.store.migration import PARQUET_END
 from foldstack.store.results import Result, current_results, shared_inputs
 from foldstack.store.snapshots import check_name, name_submission, snapshot_submission
 from foldstack.store.submissions import SubmissionRecord
@@ -192,7 +193,7 @@ def _inputs(
 def _current_submission(folder: Folder, inputs: Fingerprint) -> SubmissionRecord | None:
     try:
         record = SubmissionRecord.read(folder.submission_record)
-        is_intact = record.id == file_digest(folder.submission) and folder.stack_oof.exists()
+        is_intact = record.id == file_digest(folder.submission) and folder.stack_oof.read_bytes().endswith(PARQUET_END)
         is_intact = is_intact and serialization.is_intact(folder.fitted_stack.read_bytes())
     except (OSError, InputError):
         return None

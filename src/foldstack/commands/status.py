@@ -6,6 +6,7 @@ from typing import Any
 
 from foldstack.commands.reporting import folder_to_show
 from foldstack.core.console import say, table
+from foldstack.core.file_log import not_recording
 from foldstack.core.folder import Folder
 from foldstack.report.leaderboard import Leaderboard, load_leaderboard
 from foldstack.store.results import list_history, present_state
@@ -13,6 +14,7 @@ from foldstack.store.results import list_history, present_state
 MAX_SUBMISSIONS = 10
 
 
+@not_recording()  # a script that prints it would otherwise be outdated by its own submission
 def status(folder: str | Path | Folder | None = None) -> dict[str, Any]:
     """The models and submissions as data, the same that `foldstack status --json` prints.
 

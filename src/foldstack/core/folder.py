@@ -127,6 +127,10 @@ class Folder:
         """Safe to delete at any time between runs."""
         return self.oof / ".cache"
 
+    def script_note(self, name: str) -> Path:
+        """What a script that ran as its own process read and saved."""
+        return self.cache / "scripts" / f"{name}.json"
+
     @property
     def fold_features(self) -> Path:
         return self.cache / "folds"

@@ -260,6 +260,9 @@ def _without_record(folder: Folder, path: Path) -> Result:
         is_damaged = True
     if is_damaged and (folder.installed / path.name).exists():
         return Result(path.name, path, None, f"its {RECORD_FILE} is damaged", superseded=True)
+    noted = read_record_or_empty(folder.script_note(path.name)).get("files", {})
+    if noted and not folder.script(path.name) and prediction_files(folder, path.name).items() <= noted.items():
+        return Result(path.name, path, None, "the script was deleted", superseded=True)
     return Result(path.name, path, None)
 
 
@@ -274,11 +277,11 @@ def _explain(change: Change, record: RunRecord) -> str:
 
 
 def _damage(folder: Folder, path: Path, record: RunRecord, required: tuple[str, ...] | None = None) -> str | None:
-    """Among the `required` files; by default among all, except that the models may have been deleted for room."""
+    """Among the `required` files; by default among all, except that the models may all have been deleted for room."""
     for name in required or record.outputs:
         file, expected = path / name, record.outputs.get(name)
         if not file.exists():
-            if name in PREDICTION_FILES:
+            if name in PREDICTION_FILES or any((path / model).exists() for model in record.model_files):
                 return f"its {name} is gone"
         elif expected and checksum(folder, file) != expected:
             return f"its {name} is damaged or was edited"

@@ -16,6 +16,7 @@ from foldstack.competition.settings import read_settings
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.files import read_record_or_empty, write_bytes, write_record
+from foldstack.core.fingerprint import Fingerprint
 from foldstack.core.folder import PACKAGE, Folder
 from foldstack.store.results import Result, install, is_whole, list_results, predictions_digest, set_aside
 from foldstack.store.submissions import SubmissionRecord, history_file
@@ -55,7 +56,7 @@ def restore_snapshot(folder: Folder, snapshot: Path) -> tuple[Path, list[str]]:
     if not (manifest and has_its_files and all(map(_is_inside, [*files, *wanted]))):
         raise InputError(f"{snapshot} is damaged, so nothing was restored.")
 
-    present = list_results(folder)
+    present = list_results(folder, Fingerprint())  # runs none of the present code, which may be broken
     backup = folder.backups / f"before-{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 10**6 % 1000:03}"
     _write(folder, backup, present, None, also=files)
 

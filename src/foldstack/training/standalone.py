@@ -13,7 +13,7 @@ from foldstack.core.folder import Folder, script_name
 from foldstack.core.scripts import reads_command_line
 from foldstack.core.user_code import watch_main_script
 from foldstack.parallel.processes import end_child, end_with_parent, start_child
-from foldstack.store.results import ALL_RESULTS, without_own_result
+from foldstack.store.results import ALL_RESULTS, prediction_files, without_own_result
 
 
 def run_standalone(folder: Folder, script: Path, options: list[str], timeout: float | None) -> int | None:
@@ -35,7 +35,8 @@ def note_as_run(folder: Folder, script: Path, shared: Fingerprint) -> None:
     files = read_record_or_empty(path).get("files")
     if files is not None:
         listing = files_now(folder, files.keys() & {ALL_RESULTS})  # which now has its own result too
-        write_record(path, asdict(shared.with_files(without_own_result(files, script_name(script)) | listing)))
+        saved = prediction_files(folder, script_name(script))  # so that damage to them is noticed
+        write_record(path, asdict(shared.with_files(without_own_result(files, script_name(script)) | listing | saved)))
 
 
 def is_up_to_date(folder: Folder, script: Path, shared: Fingerprint) -> bool:
@@ -47,7 +48,7 @@ def is_up_to_date(folder: Folder, script: Path, shared: Fingerprint) -> bool:
 
 
 def _files_note(folder: Folder, script: Path) -> Path:
-    return folder.cache / "scripts" / f"{script_name(script)}.json"
+    return folder.script_note(script_name(script))
 
 
 def main(script: str, files_note: str, *arguments: str) -> None:
