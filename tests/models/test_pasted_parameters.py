@@ -114,7 +114,9 @@ LIKE_THE_LIBRARY = [
 ]
 
 
-@pytest.mark.parametrize(("cls", "task", "parameters"), LIKE_THE_LIBRARY, ids=lambda value: str(value)[:40])
+@pytest.mark.parametrize(
+    ("cls", "task", "parameters"), LIKE_THE_LIBRARY, ids=lambda value: str(value).split(" at 0x")[0][:40]
+)
 def test_a_librarys_class_predicts_what_it_predicts_by_itself(cls, task, parameters, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # CatBoost writes a folder
     quiet = {"lightgbm": {"verbose": -1}, "catboost": {"verbose": 0}}.get(cls.__module__.partition(".")[0], {})
