@@ -101,7 +101,7 @@ LIKE_THE_LIBRARY = [
     (XGBClassifier, "binary", {"booster": "dart", "rate_drop": 0.3}),
     (XGBClassifier, "multiclass", {"objective": "multi:softmax", "num_class": 3}),
     (XGBClassifier, "multiclass", {"objective": multinomial}),
-    (XGBRegressor, "positive", {"booster": "gblinear", "learning_rate": 0.2}),
+    (XGBRegressor, "positive", {"booster": "gblinear", "learning_rate": 0.2, "n_jobs": 1}),  # threads make it random
     (XGBRegressor, "positive", {"objective": "count:poisson", "monotone_constraints": {"a": 1, "b": -1}}),
     (XGBRegressor, "positive", {"objective": "reg:gamma", "interaction_constraints": "[[0], [1, 2]]"}),
     (XGBRegressor, "positive", {"gamma": 400, "base_score": 20, "monotone_constraints": "(1,0,0)"}),
