@@ -8,12 +8,11 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from foldstack.commands.reporting import Reporter
+from foldstack.tracking.process import log_to_mlflow
 
 
 def sync(folder, force=False):
-    with Reporter(folder) as reporter:
-        reporter.wait_for_tracking(force=force)
+    log_to_mlflow(folder, wait=True, force=force)
 
 
 def client_of(folder):

@@ -1,12 +1,10 @@
 import json
 import os
 import shutil
-import signal
 import socket
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -17,27 +15,17 @@ from mlflow_helpers import artifacts, client_of, free_port, runs_of, sync, wait_
 from saved_records import CREATED, save_model, save_submission, trials
 
 from foldstack import load_competition, status, train
-from foldstack.commands.reporting import Reporter
 from foldstack.commands.ui import TRACKING_ONLY
 from foldstack.core.files import digest, write_record
 from foldstack.core.fingerprint import Fingerprint
 from foldstack.core.folder import Folder
 from foldstack.models import Linear
 from foldstack.store.results import PresentState, present_state
-from foldstack.tracking.state import NO_TELEMETRY
+from foldstack.tracking.background import lock_database
+from foldstack.tracking.process import log_to_mlflow, logged_afterwards
+from foldstack.tracking.state import NO_TELEMETRY, failure_path
 
 pytestmark = pytest.mark.usefixtures("mlflow_on")
-
-COMMAND = """
-import sys, pathlib
-from foldstack.commands.reporting import Reporter
-from foldstack.core.folder import Folder
-with Reporter(Folder(pathlib.Path(sys.argv[1]))) as reporter:
-    reporter.log_results()
-    print("started", flush=True)
-    if sys.stdin.read() == "wait":
-        reporter.wait_for_tracking()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -53,31 +41,20 @@ def original(tmp_path_factory):
     (folder.oof / "broken/run.json").write_text("{")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        with Reporter(folder, force_tracking=True) as reporter:
-            reporter.wait_for_tracking()
+        sync(folder, force=True)
     return folder
 
 
 @pytest.fixture
 def sync_here(folder, monkeypatch):
     """A sync in this process, which has imported MLflow already."""
-    from mlflow.tracking._tracking_service.utils import _tracking_store_registry
-
-    from foldstack.tracking import database
-    from foldstack.tracking.sync import Tracker
-
-    def forget_open_databases():
-        """MLflow keeps a connection for each address, and ours are relative."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        SqlAlchemyStore._engine_map.clear()
-        _tracking_store_registry._get_store_with_resolved_uri.cache_clear()
+    from foldstack.tracking import sync
 
     def sync_here(inputs=None):
         monkeypatch.chdir(folder.root)
-        forget_open_databases()
-        Tracker(folder, PresentState(inputs) if inputs else present_state(folder)).sync()
-        return database.MlflowClient("sqlite:///mlflow.db")
+        with closing(lock_database(folder.root / "mlflow.db", 5)) as database:
+            sync.sync(folder, PresentState(inputs) if inputs else present_state(folder), database)
+        return client_of(folder)
 
     return sync_here
 
@@ -312,18 +289,20 @@ def test_a_server_that_is_down_costs_one_line_each_time(folder, monkeypatch, cap
         sync(folder)
         (line,) = "".join(capfd.readouterr()).splitlines()
         assert line.startswith("MLflow is behind (MlflowException")
-        with Reporter(folder) as reporter:
-            reporter.finish(None, None, deadline=time.monotonic(), report=False)
-    assert capfd.readouterr().out.count("MLflow is behind (no time was left)") == 1
+        log_to_mlflow(folder)
+        wait_for(failure_path(folder).exists)
+        assert capfd.readouterr().out == ""  # that command had returned by then
+        process = start_logging(folder)
+        process.kill()
+    assert capfd.readouterr().out.count("MLflow is behind (MlflowException") == 1
 
 
-def start_command(folder):
-    """A command that logs, and its tracking process."""
-    line = [sys.executable, "-c", COMMAND, str(folder.root)]
-    command = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    command.stdout.readline()
-    (tracking,) = psutil.Process(command.pid).children()
-    return command, tracking
+def start_logging(folder):
+    """The background process."""
+    before = psutil.Process().children()
+    log_to_mlflow(folder)
+    (process,) = set(psutil.Process().children()) - set(before)
+    return process
 
 
 def has_ended(process):
@@ -333,36 +312,56 @@ def has_ended(process):
         return True
 
 
-def test_a_killed_command_leaves_no_process_and_two_more_log_each_run_once(folder):
-    for number in range(12):
-        save_model(folder, f"model{number}", 0.5 + number / 100)
-    killed, tracking = start_command(folder)
-    with killed:
-        wait_for(lambda: any(folder.root.glob("mlruns/*/artifacts")))
-        killed.send_signal(signal.SIGKILL)
-    wait_for(lambda: has_ended(tracking))
-
-    save_model(folder, "late", 0.4)
-    (detaching, tracking), (waiting, _) = start_command(folder), start_command(folder)
-    detaching.communicate()
-    waiting.communicate("wait")
-    assert (detaching.returncode, waiting.returncode) == (0, 0)
-    runs = runs_of(client_of(folder))
-    assert len(runs) == 13 and all(run.info.status == "FINISHED" and run.data.metrics for run in runs)
-    wait_for(lambda: has_ended(tracking))
+def finished_runs(folder):
+    """As any program would read them, without asking foldstack."""
+    with closing(sqlite3.connect(folder.root / "mlflow.db", timeout=120)) as database:
+        return sorted(name for (name,) in database.execute("SELECT name FROM runs WHERE status = 'FINISHED'"))
 
 
-@pytest.mark.parametrize("is_deleted", [False, True])
-def test_a_command_need_not_wait_and_logging_ends_by_itself(folder, is_deleted):
+def test_a_command_does_not_wait_and_the_next_reader_of_the_database_does(folder):
+    save_model(folder, "first", 0.8)
+    first = start_logging(folder)
+    first.suspend()
+    impatient = sqlite3.connect(folder.root / "mlflow.db", timeout=0)
+    with closing(impatient), pytest.raises(sqlite3.OperationalError, match="locked"):
+        impatient.execute("SELECT * FROM sqlite_master")
+    save_model(folder, "second", 0.7)
+    second = start_logging(folder)
+    second.suspend()  # so the first must log both before it lets a reader in
+    first.resume()
+    assert finished_runs(folder) == ["first", "second"]
+    second.resume()
+    wait_for(lambda: has_ended(first) and has_ended(second))
+    assert finished_runs(folder) == ["first", "second"] and not failure_path(folder).exists()
+
+
+def test_logging_that_was_killed_is_completed_by_the_next_command_even_if_that_fails(folder):
+    names = sorted(f"model{number}" for number in range(12))
+    for name in names:
+        save_model(folder, name, 0.5)
+    killed = start_logging(folder)
+    wait_for(lambda: any(folder.root.glob("mlruns/*/artifacts")))
+    killed.kill()
+    with pytest.raises(ZeroDivisionError), logged_afterwards(folder):
+        _ = 1 / 0
+    assert finished_runs(folder) == names
+
+
+def test_a_folder_that_is_deleted_meanwhile_does_not_come_back(folder):
     save_model(folder, "lgbm", 0.8)
-    command, tracking = start_command(folder)
-    tracking.suspend()
-    command.communicate()
-    if is_deleted:
-        shutil.rmtree(folder.root)
-    tracking.resume()
-    wait_for(lambda: has_ended(tracking))
-    if is_deleted:
-        assert not folder.root.exists()
-    else:
-        assert states(client_of(folder)) == {("lgbm", 0.8): "current"}
+    process = start_logging(folder)
+    process.suspend()
+    shutil.rmtree(folder.root)
+    process.resume()
+    wait_for(lambda: has_ended(process))
+    assert not folder.root.exists()
+
+
+def test_a_move_whose_sync_is_interrupted_loses_no_files(original, folder, sync_here, monkeypatch):
+    shutil.copytree(original.root, folder.root)
+    run_id = runs_of(client_of(folder))[1].info.run_id
+    (folder.root / "mlruns" / run_id / "artifacts/mine.txt").write_text("precious")
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("foldstack.tracking.sync.load_leaderboard", None)
+        sync_here()
+    assert (artifacts(runs_of(sync_here())[1]) / "mine.txt").read_text() == "precious"

@@ -192,7 +192,7 @@ def test_a_score_comes_back_to_status_the_report_and_mlflow(trained, kaggle, mon
     assert all(word in listing for word in ("0.81234", "theirs.csv", "error", f"{record['cv_score']:.5f}"))
     assert "0.81234" in said(trained.cli("status"))
     assert "0.81234" in (trained.folder / "submissions/report.html").read_text()
-    with closing(sqlite3.connect(trained.folder / "mlflow.db")) as database:
+    with closing(sqlite3.connect(trained.folder / "mlflow.db", timeout=120)) as database:
         assert database.execute("select 1 from metrics where value = 0.81234").fetchall()
 
 

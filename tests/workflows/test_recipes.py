@@ -291,5 +291,5 @@ def test_a_run_with_a_budget_reaches_the_second_level(contest):
     with Trainer(competition, ensure_folds(competition), ComputeOptions(jobs=1)) as trainer:
         end = time.monotonic() + 60
         training = BudgetedTraining(trainer, queue, lambda _: 0 if "second" in trainer.records else end, bool, False)
-        training.run(lambda: None)
+        training.run()
     assert trainer.records["second"]["cv_score"] > 0.9

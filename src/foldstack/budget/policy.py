@@ -20,7 +20,6 @@ REPORT_GRACE_SECONDS = 0.7  # after the stack's
 REPORT_SECONDS = 0.3
 STANDALONE_SCRIPTS_SHARE = 0.4  # of the time that is left
 MIN_SCRIPT_SECONDS = 0.5  # for a model's script to reach its end, even when its training ran past the budget
-MIN_BUDGET_FOR_EARLY_TRACKING = 12  # with less, MLflow starts only once the first model is saved
 
 TUNING_WRAP_UP_SECONDS = 0.5
 TUNING_EFFORTS = (1.0, 0.7, 0.5, 0.35)  # any lower, and the best settings are no longer those of the real model
@@ -82,10 +81,6 @@ class Budget:
     def end(self) -> float:
         return self.started + self.seconds
 
-    @property
-    def affords_early_tracking(self) -> bool:
-        return self.seconds >= MIN_BUDGET_FOR_EARLY_TRACKING
-
     def standalone_seconds(self) -> float:
         """For work of the competitor's that cannot be planned, because nothing is known of its cost."""
         return max(0, STANDALONE_SCRIPTS_SHARE * (self.end - self.clock()))
@@ -115,9 +110,6 @@ class Budget:
 
     def tuning_deadline(self) -> float:
         return self.end - TUNING_WRAP_UP_SECONDS
-
-    def tracking_deadline(self) -> float:
-        return self.end + REPORT_GRACE_SECONDS
 
 
 def model_grace(training_seconds: float) -> float:

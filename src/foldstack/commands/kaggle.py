@@ -93,7 +93,7 @@ def _scores(folder: Folder, competition: str) -> None:
     if fetch_scores(folder, competition):
         from foldstack.commands.report import report
 
-        report(folder)
+        report(folder, waits_for_mlflow=False)
 
 
 def _export_folder(folder: Folder, given: str | None) -> ExportFolder:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from foldstack.budget.plan import Plan
 from foldstack.budget.policy import Budget
-from foldstack.commands.reporting import Reporter
+from foldstack.commands.reporting import update_report
 from foldstack.commands.stack import last_stage, stack_size
 from foldstack.competition.demo import demo_folder
 from foldstack.competition.loading import load_competition
@@ -27,6 +27,7 @@ from foldstack.parallel.options import ComputeOptions
 from foldstack.parallel.scheduler import DeadlineExceeded
 from foldstack.store.cleanup import clean_up
 from foldstack.store.results import current_results, list_results, shared_inputs
+from foldstack.tracking.process import logged_afterwards
 from foldstack.training import standalone
 from foldstack.training.budgeted import BudgetedTraining
 from foldstack.training.scripts import ScriptQueue, Scripts
@@ -78,13 +79,13 @@ def run(
         queue.expand = lambda spec: _planned_variants(plan, spec)
         if not plan.models:
             raise InputError(f"There is no {home.plan} to repeat. A run with --budget writes it.")
-    with user_modules_hidden(home), Reporter(home) as reporter:
+    with user_modules_hidden(home), logged_afterwards(home):
         queue.start(competition.settings.exclude, device)
         folds = ensure_folds(competition)  # a script may have made others
         verdicts = RetrainVerdicts(competition, folds)
-        with Trainer(competition, folds, compute, reporter.log_results, on_scored=verdicts.after_training) as trainer:
+        with Trainer(competition, folds, compute, on_scored=verdicts.after_training) as trainer:
             queue.report_to(trainer)
-            training = _Training(trainer, queue, reporter)
+            training = _Training(trainer, queue)
             with threadpool_limits(1):  # the cores belong to the workers
                 training.within(limit, plan) if limit else training.in_full()
         queue.close()
@@ -96,12 +97,12 @@ def run(
         record = last_stage(competition, folds, limit, plan.stack_cuts if repeat else None)
         if limit:
             plan.after_run(limit.seconds, training.script_keys(), results, record.cut).write(home)
-        reporter.finish(
+        update_report(
             competition, folds, limit.report_deadline(stack_size(competition, len(results))) if limit else None
         )
         clean_up(home, results)
     if trainer.failed:
-        say(f"FAILED: {', '.join(trainer.failed)}. The cause is printed above.")
+        say(_failures(trainer))
     return 1 if trainer.failed else 0
 
 
@@ -109,11 +110,10 @@ def run(
 class _Training:
     trainer: Trainer
     queue: ScriptQueue
-    reporter: Reporter
 
     def in_full(self) -> None:
         self._update_results()
-        self.trainer.train_all(self.queue, before_training=self.reporter.start_tracking)
+        self.trainer.train_all(self.queue)
         self._run_standalone_scripts(None)
 
     def within(self, budget: Budget, plan: Plan) -> None:
@@ -132,10 +132,9 @@ class _Training:
             return budget.training_deadline(stack_size(trainer.competition, models))
 
         def train(reserved: float) -> None:
-            before = self.reporter.start_tracking if budget.affords_early_tracking else lambda: None
             BudgetedTraining(
                 trainer, self.queue, lambda models: deadline(models) - reserved, is_wanted, not was_spent
-            ).run(before)
+            ).run()
 
         if self._standalone_scripts_due():
             train(reserved=budget.standalone_seconds())
@@ -206,9 +205,13 @@ def _planned_variants(plan: Plan, spec: TrainSpec) -> list[TrainSpec]:
     return [spec.as_variant(name, each.variant) for name, each in plan.models.items() if each.base_name == spec.name]
 
 
+def _failures(trainer: Trainer) -> str:
+    return f"FAILED: {', '.join(trainer.failed)}. The cause is printed above."
+
+
 def _no_model_finished(trainer: Trainer, budget: Budget | None) -> int:
     if trainer.failed:
-        reason = f"FAILED: {', '.join(trainer.failed)}. The cause is printed above."
+        reason = _failures(trainer)
     elif budget and (trainer.ran_out_of_time or not trainer.skipped):
         reason = f"The budget of {budget.seconds:g} s is too short; give a larger one."
     else:

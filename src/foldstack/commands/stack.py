@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from foldstack.budget.policy import Budget, StackSize
-from foldstack.commands.reporting import Reporter
+from foldstack.commands.reporting import update_report
 from foldstack.competition.competition import Competition
 from foldstack.competition.loading import load_competition
 from foldstack.core import serialization
@@ -28,6 +28,7 @@ from foldstack.store.migration import PARQUET_END
 from foldstack.store.results import Result, current_results, shared_inputs
 from foldstack.store.snapshots import check_name, name_submission, snapshot_submission
 from foldstack.store.submissions import SubmissionRecord
+from foldstack.tracking.process import logged_afterwards
 
 
 @stage
@@ -62,10 +63,9 @@ def stack(
     is_last_stage = script is not None and script.path.resolve() == _script_path(home).resolve()
     if space is None and not is_last_stage:
         arguments["space"] = script_arguments(home)["space"]
-    with Reporter(home) as reporter:
-        reporter.start_tracking()
+    with logged_afterwards(home):
         record = _submit(competition, folds, arguments, script if is_last_stage else None, SearchLimits)
-        reporter.finish(competition, folds)
+        update_report(competition, folds)
     return record.to_dict()
 
 
@@ -76,9 +76,9 @@ def stack_command(
     competition = load_competition(folder, **settings)
     folds = ensure_folds(competition)
     models = models and [model for given in models for model in given.split(",")]
-    with Reporter(competition.folder) as reporter:
-        last_stage(competition, folds, name=name, models=models, before_fitting=reporter.start_tracking)
-        reporter.finish(competition, folds)
+    with logged_afterwards(competition.folder):
+        last_stage(competition, folds, name=name, models=models)
+        update_report(competition, folds)
 
 
 def last_stage(
@@ -88,7 +88,6 @@ def last_stage(
     cut: list[str] | None = None,
     name: str | None = None,
     models: list[str] | None = None,
-    before_fitting: Callable[[], None] = lambda: None,
 ) -> SubmissionRecord:
     """Run the stack's script, unless the submission is current. To repeat a run with a budget, give its `cut`."""
     folder, cut = competition.folder, cut or []
@@ -114,7 +113,6 @@ def last_stage(
         records.append(_submit(competition, folds, arguments | given, run.module, limits, models))
         return records[-1].to_dict()
 
-    before_fitting()
     run = ScriptRun(folder, _script_path(folder), "stack")
     records: list[SubmissionRecord] = []
     if run.serve(perform) is None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from foldstack.commands.options import script_options
-from foldstack.commands.reporting import Reporter
+from foldstack.commands.reporting import warn_about_data
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.folder import Folder, script_name
@@ -20,6 +20,7 @@ from foldstack.parallel.options import ComputeOptions
 from foldstack.store.cleanup import clean_up
 from foldstack.store.records import RunRecord
 from foldstack.store.results import current_results
+from foldstack.tracking.process import logged_afterwards
 from foldstack.training.saving import score_line
 from foldstack.training.spec import TrainSpec
 from foldstack.training.trainer import Trainer, TrainingQueue
@@ -91,20 +92,16 @@ def train(
     competition = load_competition(home, **options)
     folds = ensure_folds(competition)
 
-    with user_modules_hidden(home), Reporter(home) as reporter:
+    with user_modules_hidden(home), logged_afterwards(home):
         verdict = RetrainVerdicts(competition, folds).after_training
-        with Trainer(
-            competition, folds, compute, reporter.log_results, announces_failures=False, on_scored=verdict
-        ) as trainer:
+        with Trainer(competition, folds, compute, announces_failures=False, on_scored=verdict) as trainer:
             if trainer.is_current(spec):
                 record = trainer.records[spec.name]
                 say(f"{score_line(spec.name, RunRecord.from_dict(record))}, unchanged since it was trained")
                 return record
-            if only_fold is None:
-                reporter.start_tracking()
             trainer.train_all(TrainingQueue([spec]))
         for fault in trainer.failed.values():
             raise fault
-        reporter.check_data(competition, folds)
+        warn_about_data(competition, folds)
         clean_up(home, current_results(competition, folds))
     return trainer.records.get(spec.name)

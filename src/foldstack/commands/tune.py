@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_limits
 
 from foldstack.budget.costs import cost_model
 from foldstack.budget.policy import Budget, search_effort
-from foldstack.commands.reporting import Reporter
 from foldstack.competition.loading import load_competition
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
@@ -23,6 +22,7 @@ from foldstack.core.user_code import find_folder, user_modules_hidden
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.parallel.options import ComputeOptions
 from foldstack.store import migration
+from foldstack.tracking.process import logged_afterwards
 from foldstack.training.model_script import read_spec
 from foldstack.training.scripts import Scripts
 from foldstack.training.spec import TrainSpec
@@ -77,7 +77,7 @@ def tune(
     competition = load_competition(home, **settings)
     folds, metric = ensure_folds(competition), competition.metric
 
-    with user_modules_hidden(home), Reporter(home) as reporter, Trainer(competition, folds, compute) as trainer:
+    with user_modules_hidden(home), logged_afterwards(home), Trainer(competition, folds, compute) as trainer:
         workers = trainer.start(spec, side_by_side=2)
         if not (size := trainer.size(spec)):
             raise InputError(f"{spec.name} cannot be tuned here, for the reason above.")
@@ -90,11 +90,9 @@ def tune(
             about["effort"] = search_effort(spec.model, size, set(example), core_seconds)
             study = Study(path, space, competition.settings.seed, about)
             _announce(spec, study, list(example))
-            reporter.start_tracking()
             Tuner(trainer, spec, study).run(workers, trials or (math.inf if budget else DEFAULT_TRIALS), deadline)
             trainer.close()
             script = _conclude(home, spec, study)
-        reporter.finish(competition, folds, limit.tracking_deadline() if limit else None, report=False)
     return study.record() | {"script": script}
 
 

@@ -4,11 +4,11 @@ import os
 import socket
 from pathlib import Path
 
-from foldstack.commands.reporting import Reporter, folder_to_show
+from foldstack.commands.reporting import folder_to_show
 from foldstack.core.console import say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
-from foldstack.tracking.process import module_command
+from foldstack.tracking.process import log_to_mlflow, module_command
 from foldstack.tracking.state import (
     DATABASE,
     HOST,
@@ -38,8 +38,7 @@ def ui(folder: str | Path | Folder | None = None, port: int = 5000) -> None:
         raise InputError(f"{folder.root} has no runs to show. Start with `foldstack run`.")
     if not is_server(tracking_uri()):
         _require_free(port)
-    with Reporter(folder, force_tracking=True) as reporter:
-        reporter.wait_for_tracking(force=True)
+    log_to_mlflow(folder, wait=True, force=True)
     if is_server(tracking_uri()):
         say(f"The runs are on the server that MLFLOW_TRACKING_URI names, at {runs_page(folder)}")
         return

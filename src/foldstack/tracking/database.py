@@ -2,7 +2,8 @@
 
 import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -10,12 +11,10 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Param, Run, RunTag, ViewType
 
-from foldstack.core.files import file_digest
 from foldstack.core.folder import Folder
 from foldstack.tracking.state import (
     DATABASE,
     artifacts_directory,
-    custom_tracking_uri,
     database_is_as_last_synced,
     is_server,
     tracking_uri,
@@ -27,45 +26,46 @@ COPY_OF_TAG = "foldstack.copy_of"
 PARENT_TAG = "mlflow.parentRunId"
 
 
-def open_client(folder: Folder) -> MlflowClient:
-    """Unless MLFLOW_TRACKING_URI is set, the working directory must be the competition's folder."""
-    if custom_tracking_uri():
-        return MlflowClient(tracking_uri())
-    if not database_is_as_last_synced(folder):
-        _create_or_upgrade(folder)
-    client = MlflowClient(tracking_uri())
-    for experiment in client.search_experiments():
-        is_ours = OUR_EXPERIMENT_TAG in experiment.tags
-        if is_ours and experiment.artifact_location != artifacts_directory(folder).as_uri():
-            _relocate(client, folder, experiment)
-    return client
+@contextmanager
+def open_client(folder: Folder, database: sqlite3.Connection | None) -> Iterator[MlflowClient]:
+    """`database` is the folder's own, locked; None stands for the one that MLFLOW_TRACKING_URI names.
+
+    The lock would keep MLflow out too, so it works on a copy, which is written back in one transaction. An interrupted
+    sync or migration therefore leaves the database as it was.
+    """
+    if database is None:
+        yield MlflowClient(tracking_uri())
+        return
+    with tempfile.TemporaryDirectory() as directory, closing(sqlite3.connect(Path(directory, DATABASE))) as copy:
+        database.backup(copy)
+        uri = f"sqlite:///{directory}/{DATABASE}"
+        if not database_is_as_last_synced(folder):
+            _create_or_upgrade(folder, database, copy, uri)
+        client = MlflowClient(uri)
+        for experiment in client.search_experiments():
+            is_ours = OUR_EXPERIMENT_TAG in experiment.tags
+            if is_ours and experiment.artifact_location != artifacts_directory(folder).as_uri():
+                _relocate(client, folder, experiment, save=lambda: copy.backup(database))
+        yield client
+        copy.backup(database)
 
 
-def _create_or_upgrade(folder: Folder) -> None:
-    """The migrations run on a copy, because MLflow cannot open a database in which they were interrupted."""
+def _create_or_upgrade(folder: Folder, database: sqlite3.Connection, copy: sqlite3.Connection, uri: str) -> None:
+    """Migrate the `copy` at `uri`. If that changes it, the original is kept in a file of its own."""
     from mlflow import db
 
-    database = folder.root / DATABASE
-    draft = artifacts_directory(folder) / ".draft.db"
-    for leftover in draft.parent.glob(f"{draft.name}*"):
-        leftover.unlink()
-    draft.touch()
-    if database.exists():
-        _copy_database(database, draft)
-    before = file_digest(draft)
-    db.commands.main(["upgrade", f"sqlite:///{draft.relative_to(folder.root)}"], standalone_mode=False)
-    if file_digest(draft) == before:
-        draft.unlink()
-        return
-    if database.exists() and database.stat().st_size:
-        _copy_database(database, _unused_backup_path(folder))
-    draft.replace(database)
+    is_new = not copy.execute("SELECT 1 FROM sqlite_master").fetchall()
+    before = _data_version(copy)
+    db.commands.main(["upgrade", uri], standalone_mode=False)
+    if not is_new and _data_version(copy) != before:
+        with closing(sqlite3.connect(_unused_backup_path(folder))) as backup:
+            database.backup(backup)
+        copy.backup(database)  # at once, or each sync that fails later would keep another
 
 
-def _copy_database(source: Path, destination: Path) -> None:
-    """Consistent even while an MLflow server is writing to it."""
-    with closing(sqlite3.connect(source)) as original, closing(sqlite3.connect(destination)) as copy:
-        original.backup(copy)
+def _data_version(connection: sqlite3.Connection) -> int:
+    """Changes when another connection writes."""
+    return int(connection.execute("PRAGMA data_version").fetchone()[0])
 
 
 def _unused_backup_path(folder: Folder) -> Path:
@@ -113,7 +113,7 @@ def log_files(client: MlflowClient, run_id: str, files: dict[str, bytes]) -> Non
         client.log_artifacts(run_id, directory)
 
 
-def _relocate(client: MlflowClient, folder: Folder, old: Experiment) -> None:
+def _relocate(client: MlflowClient, folder: Folder, old: Experiment, save: Callable[[], None]) -> None:
     """After the folder has moved, replace the experiment by a copy whose files are in the new place.
 
     MLflow stores absolute paths to the files, and has no call that changes them. If this is interrupted, the next
@@ -133,6 +133,7 @@ def _relocate(client: MlflowClient, folder: Folder, old: Experiment) -> None:
         info = run.info
         if info.run_id not in copies:
             copies[info.run_id] = client.create_run(new_id, info.start_time, {COPY_OF_TAG: info.run_id}, info.run_name)
+    save()  # the new ids, before any files are moved to them
     for run in runs:
         if copies[run.info.run_id].info.lifecycle_stage == "active":
             _copy_run(client, folder, run, copies)

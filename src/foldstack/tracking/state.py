@@ -1,16 +1,19 @@
 """Where MLflow's store is, and whether it is up to date with the disk. Standard library only."""
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
 
-from foldstack.core.files import digest, read_record_or_empty, stamp, write_record
+from foldstack.core.files import digest, read_record, read_record_or_empty, stamp, write_record
 from foldstack.core.fingerprint import Fingerprint, fingerprint_of
 from foldstack.core.folder import Folder
-from foldstack.tracking.runs import RunSpec
+from foldstack.report.leaderboard import load_leaderboard
+from foldstack.store.results import PresentState
+from foldstack.tracking.runs import RunSpec, list_runs
 
 DATABASE = "mlflow.db"  # where a plain `mlflow ui` looks
 HOST = "127.0.0.1"  # the UI has no password
@@ -26,6 +29,14 @@ class TrackingState:
     experiment_id: str = "0"
     view: dict[str, object] | None = None
     inputs: dict[str, str] | None = None  # the values of the last complete sync's fingerprint
+
+
+@dataclass(frozen=True)
+class SyncRequest:
+    """The latest command's call for a sync."""
+
+    present: PresentState  # so that the background process never has to read the data
+    time_ns: int  # tells it from the one before
 
 
 def mlflow_is_installed() -> bool:
@@ -54,6 +65,25 @@ def artifacts_directory(folder: Folder) -> Path:
     return folder.root / "mlruns"
 
 
+def failure_path(folder: Folder) -> Path:
+    """Why the last sync failed, until a command has said so."""
+    return artifacts_directory(folder) / ".failure.txt"
+
+
+def request_path(folder: Folder) -> Path:
+    return artifacts_directory(folder) / ".request.json"
+
+
+def write_request(folder: Folder, present: PresentState) -> None:
+    write_record(request_path(folder), asdict(SyncRequest(present, time.time_ns())))
+
+
+def read_request(folder: Folder) -> SyncRequest:
+    stored = read_record(request_path(folder))
+    shared = Fingerprint(**stored["present"].pop("shared"))
+    return SyncRequest(PresentState(shared, **stored["present"]), stored["time_ns"])
+
+
 def read_state(folder: Folder) -> TrackingState:
     stored = read_record_or_empty(artifacts_directory(folder) / STATE_FILE)
     return TrackingState(**{each.name: stored[each.name] for each in fields(TrackingState) if each.name in stored})
@@ -70,7 +100,8 @@ def sync_inputs(folder: Folder, runs: Sequence[RunSpec]) -> Fingerprint:
     return fingerprint_of(runs=revisions, destination=destination, database=_database_stamp(folder))
 
 
-def is_up_to_date(folder: Folder, runs: Sequence[RunSpec]) -> bool:
+def is_up_to_date(folder: Folder, present: PresentState) -> bool:
+    runs = list_runs(folder, load_leaderboard(folder, present), present.shared)
     synced = read_state(folder).inputs
     has_nothing_to_log = not runs and synced is None
     return has_nothing_to_log or Fingerprint(synced or {}).first_change(folder, sync_inputs(folder, runs)) is None

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import socket
+import sqlite3
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from foldstack.core.files import digest, locked
+from foldstack.core.files import digest
 from foldstack.core.folder import Folder
 from foldstack.report.leaderboard import Leaderboard, load_leaderboard
 from foldstack.report.records import competition_name, timestamp
@@ -21,7 +22,6 @@ from foldstack.tracking.state import (
     TrackingState,
     artifacts_directory,
     custom_tracking_uri,
-    database_is_as_last_synced,
     is_server,
     read_state,
     sync_inputs,
@@ -45,51 +45,40 @@ class LoggedRun:
     is_deleted: bool = False  # by the competitor, in MLflow
 
 
-class Tracker:
-    """Logs one competition's folder. Several processes may each have one at the same time."""
+def sync(folder: Folder, present: PresentState, database: sqlite3.Connection | None) -> None:
+    """`database` is as for `open_client`. The caller keeps other syncs of this folder out."""
+    earlier = read_state(folder)
+    name = earlier.name or competition_name(folder)
+    with open_client(folder, database) as client:
+        write_state(folder, replace(earlier, inputs={}))  # until it is complete
+        experiment_id = find_experiment(client, folder, os.environ.get("MLFLOW_EXPERIMENT_NAME") or name).experiment_id
+        leaderboard = load_leaderboard(folder, present)
+        runs, view = list_runs(folder, leaderboard, present.shared), _table_view(leaderboard)
+        ExperimentLog(folder, client, experiment_id).update(runs)
+        client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{VIEW_NAME}", json.dumps(view))
+    write_state(folder, TrackingState(name, experiment_id, view, sync_inputs(folder, runs).values))
 
-    def __init__(self, folder: Folder, present: PresentState) -> None:
+
+class ExperimentLog:
+    """One competition's runs in MLflow."""
+
+    def __init__(self, folder: Folder, client: MlflowClient, experiment_id: str) -> None:
         self.folder = folder
-        self.present = present
+        self.client = client
+        self.experiment_id = experiment_id
         self.folder_id = digest(socket.gethostname(), str(folder.root))
         self.logged: dict[str, LoggedRun] = {}  # by key
-        self.state: TrackingState | None = None  # as this process last wrote it
-        with locked(self._lock_path):
-            self.client = open_client(folder)
-
-    @property
-    def _lock_path(self) -> Path:
-        return artifacts_directory(self.folder) / ".lock"
-
-    def sync(self) -> None:
-        with locked(self._lock_path):
-            state = read_state(self.folder)
-            if state != self.state or not database_is_as_last_synced(self.folder):
-                state = self._read_experiment(state)
-            write_state(self.folder, replace(state, inputs={}))  # until it is complete
-            leaderboard = load_leaderboard(self.folder, self.present)
-            runs = list_runs(self.folder, leaderboard, self.present.shared)
-            for run in runs:
-                self._log(run, state.experiment_id)
-            self._mark_missing(runs)
-            view = _table_view(leaderboard)
-            if view != state.view:
-                tag = f"mlflow.sharedViewState.{VIEW_NAME}"
-                self.client.set_experiment_tag(state.experiment_id, tag, json.dumps(view))
-            self.state = replace(state, view=view, inputs=sync_inputs(self.folder, runs).values)
-            write_state(self.folder, self.state)
-
-    def _read_experiment(self, state: TrackingState) -> TrackingState:
-        name = state.name or competition_name(self.folder)
-        experiment = find_experiment(self.client, self.folder, os.environ.get("MLFLOW_EXPERIMENT_NAME") or name)
-        self.logged = {}
-        for run in all_runs(self.client, experiment.experiment_id):
+        for run in all_runs(client, experiment_id):
             if key := run.data.tags.get(KEY_TAG):
                 is_deleted = run.info.lifecycle_stage != "active"
                 self.logged[key] = LoggedRun(run.info.run_id, dict(run.data.tags), set(run.data.params), is_deleted)
-        return TrackingState(name, experiment.experiment_id)
 
-    def _log(self, run: RunSpec, experiment_id: str, parent_id: str | None = None) -> None:
+    def update(self, runs: list[RunSpec]) -> None:
+        for run in runs:
+            self._log(run)
+        self._mark_missing(runs)
+
+    def _log(self, run: RunSpec, parent_id: str | None = None) -> None:
         logged = self.logged.get(run.key)
         if logged and (logged.is_deleted or self._is_complete(logged, run)):
             return
@@ -98,7 +87,7 @@ class Tracker:
             tags = {KEY_TAG: run.key, FOLDER_TAG: self.folder_id, "mlflow.source.type": "LOCAL"}
             if parent_id:
                 tags[PARENT_TAG] = parent_id
-            created = self.client.create_run(experiment_id, end_time - round(1000 * run.seconds), tags, run.name)
+            created = self.client.create_run(self.experiment_id, end_time - round(1000 * run.seconds), tags, run.name)
             logged = self.logged[run.key] = LoggedRun(created.info.run_id, dict(created.data.tags))
         elif run.kind == "stack" and logged.tags.get("mlflow.runName", "").partition(" ")[0] == run.kind:
             # Its submission may have been named since. A run that was renamed in MLflow keeps that name.
@@ -119,7 +108,7 @@ class Tracker:
         logged.tags |= tags
         log_files(self.client, logged.run_id, content.files)
         for child in content.children:
-            self._log(child, experiment_id, logged.run_id)
+            self._log(child, logged.run_id)
         self.client.set_terminated(logged.run_id, end_time=end_time)
         self._set_tags(logged, {REVISION_TAG: run.revision})  # last, since it says that the run is complete
 

@@ -50,11 +50,10 @@ class BudgetedTraining:
         self._earlier = [result for result in current_results(trainer.competition, trainer.folds) if not result.stale]
         self._oof: dict[str, np.ndarray] = {}
 
-    def run(self, before_training: Callable[[], None]) -> None:
+    def run(self) -> None:
         wanted = self._answer_those_with_results()
         if not wanted:
             return
-        before_training()
         trainer, started = self.trainer, time.monotonic()
         first = max(wanted, key=lambda spec: cost_model(spec.model).priority())
         self.scheduler = trainer.start(first, min(len(wanted), MAX_SIDE_BY_SIDE))

@@ -20,7 +20,8 @@ def run_standalone(folder: Folder, script: Path, options: list[str], timeout: fl
     """Its exit status, or None when it was stopped. `options` are for its calls to `train`, as on a command line."""
     _files_note(folder, script).unlink(missing_ok=True)
     arguments = [] if reads_command_line(script.read_bytes()) else options
-    child = start_child(__name__, str(script), str(_files_note(folder, script)), *arguments, cwd=folder.root)
+    note, no_mlflow = str(_files_note(folder, script)), {"FOLDSTACK_MLFLOW": "0"}  # the run logs it all at its end
+    child = start_child(__name__, str(script), note, *arguments, variables=no_mlflow, cwd=folder.root)
     try:
         return int(child.wait(None if timeout is None else max(0, timeout)))
     except subprocess.TimeoutExpired:

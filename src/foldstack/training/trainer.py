@@ -64,7 +64,6 @@ class Trainer:
         competition: Competition,
         folds: Folds,
         compute: ComputeOptions,
-        on_saved: Callable[[], None] = lambda: None,
         announces_failures: bool = True,
         on_scored: Callable[[RunRecord, np.ndarray], None] = lambda record, oof: None,
     ) -> None:
@@ -78,7 +77,6 @@ class Trainer:
         self.ran_out_of_time = False
         self.threads = 1
         self._notes: set[str] = set()
-        self._on_saved = on_saved
         self._on_scored = on_scored
         self._announces_failures = announces_failures
         self._scheduler: Scheduler | None = None
@@ -125,7 +123,7 @@ class Trainer:
             self.records[spec.name] = rescored(self.competition, self.folds, record).to_dict()
         return record is not None
 
-    def train_all(self, queue: TrainingQueue, before_training: Callable[[], None] = lambda: None) -> None:
+    def train_all(self, queue: TrainingQueue) -> None:
         """Each in full, unless its saved result is current. One that builds on others waits for them."""
         running: list[TrainSpec] = []
         started = 0
@@ -159,7 +157,6 @@ class Trainer:
 
         side_by_side = len(queue.waiting)
         if first := next_to_train():
-            before_training()
             scheduler = self.start(first, side_by_side)
             scheduler.run(next_group, progress=progress)
         for spec in queue.waiting:
@@ -306,7 +303,6 @@ class Trainer:
             scores = score_predictions(self.competition, self.folds, result.oof)
             self.records[spec.name] = asdict(scores)
             say(f"{score_line(spec.name, scores)} in {result.seconds:.1f} s")
-        self._on_saved()
         return spec.name
 
 
