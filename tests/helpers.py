@@ -21,6 +21,17 @@ def split(table, hidden=100):
     return table[:cut].copy(), table[cut:].copy()
 
 
+def run_examples(examples, folder):
+    """Run (language, code) blocks in one shell. Python code is saved as the file that its first line names."""
+    steps = [f'python() {{ "{sys.executable}" "$@"; }}; foldstack() {{ python -m foldstack "$@"; }}\n']
+    for language, code in examples:
+        name = code.splitlines()[0].removeprefix("# ")
+        steps.append(code if language == "sh" else f"cat > {name} <<'END'\n{code}END\n")
+    done = subprocess.run(["bash", "-ec", "".join(steps)], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 @dataclass
 class Contest:
     folder: Path
