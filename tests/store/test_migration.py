@@ -1,5 +1,6 @@
 """Folders that the first release trained give the same predictions with this one."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from helpers import Contest, rows, split
 
 import foldstack
 from foldstack.core import serialization
-from foldstack.store import migration
+from foldstack.store.migration import fitted_state
 
 RELEASE = "b70aef6"
 ROOT = Path(__file__).parents[2]
@@ -142,6 +143,8 @@ def old_folders(tmp_path_factory):
         code = OWN_SUBCLASS.replace("BODY", body).replace("KEPT", kept)
         lay_out(home / name, labels, 'metric = "f1"', {"mine": code})
 
+    lay_out(home / "tuned", labels, 'metric = "auc"', {"knn": EVERY_FAMILY["knn"]})
+
     # The plain mean gives every model a part in the result. The booster holds a linear blend.
     code = """
 import sys, foldstack
@@ -153,8 +156,10 @@ for folder in sys.argv[1:]:
     Search.choose = lambda *arguments: settings
     assert foldstack.run(folder, jobs=1) == 0
     foldstack.predict(f"{folder}/new.csv", f"{folder}/then.csv", folder, jobs=1)
+    if folder.endswith("tuned"):
+        foldstack.tune("knn", folder, trials=3, jobs=1)
 """
-    folders = [home / name for name in ("regression", "grouped", "time", "subclass", "lost")]
+    folders = [home / name for name in ("regression", "grouped", "time", "subclass", "lost", "tuned")]
     environment = os.environ | {"PYTHONPATH": str(home / "release/src")}
     done = subprocess.run([sys.executable, "-c", code, *folders], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -187,14 +192,23 @@ def test_files_are_converted_once_and_a_folder_that_cannot_be_written_still_pred
         raise PermissionError
 
     with monkeypatch.context() as patch:
-        patch.setattr(migration, "write_bytes", refuse)
+        patch.setattr(fitted_state, "write_bytes", refuse)
         patch.setattr(serialization, "dump", lambda value, path: refuse() if path in files else dump(value, path))
         assert_predicts_as_before(folder)
     assert [path.read_bytes() for path in files] == before
 
     assert_predicts_as_before(folder)
-    monkeypatch.setattr(migration, "_unpickle", None)
+    monkeypatch.setattr(fitted_state, "unpickle", None)
     assert_predicts_as_before(folder)
+
+
+def test_a_study_goes_on_from_its_trials(old_folders, capsys):
+    folder = old_folders / "tuned"
+    (path,) = folder.glob("oof/.tuning/[!.]*.json")
+    before = json.loads(path.read_text())["trials"]
+    foldstack.tune("knn", folder, trials=4, jobs=1)
+    after = json.loads(path.read_text())["trials"]
+    assert after[:3] == before and len(after) == 4 and "after 3 saved trials" in capsys.readouterr().out
 
 
 def test_a_competitors_own_fitted_class_is_kept(old_folders):

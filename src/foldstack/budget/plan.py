@@ -5,7 +5,7 @@ from typing import Any
 
 from foldstack.core.files import read_record_or_empty, write_record
 from foldstack.core.folder import Folder
-from foldstack.store import migration
+from foldstack.store.migration.records import upgrade_plan
 from foldstack.store.records import Variant
 from foldstack.store.results import Result
 
@@ -26,7 +26,7 @@ class Plan:
     @classmethod
     def read(cls, folder: Folder) -> "Plan":
         """Empty when the file is missing or damaged."""
-        stored = migration.upgrade_plan(read_record_or_empty(folder.plan))
+        stored = upgrade_plan(read_record_or_empty(folder.plan))
         try:
             models = {name: _planned_model(**entry) for name, entry in stored["models"].items()}
             return cls(stored["budget"], stored["scripts"], models, stored["stack_cuts"])

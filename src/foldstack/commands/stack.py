@@ -12,7 +12,7 @@ from foldstack.competition.loading import load_competition
 from foldstack.core import serialization
 from foldstack.core.console import say
 from foldstack.core.errors import InputError, listed, suggestion
-from foldstack.core.files import file_digest, locked
+from foldstack.core.files import ends_like_parquet, file_digest, locked
 from foldstack.core.fingerprint import GLOB, Fingerprint, files_now, fingerprint_of, library_code
 from foldstack.core.folder import LAST_STAGE, Folder
 from foldstack.core.scripts import Arguments, ScriptRun, calling_script, stage
@@ -24,7 +24,6 @@ from foldstack.stacking.fitted import Postprocess
 from foldstack.stacking.search import SearchLimits, search_rows
 from foldstack.stacking.submit import StackOptions, fit_and_submit
 from foldstack.stacking.summary import describe_stack
-from foldstack.store.migration import PARQUET_END
 from foldstack.store.results import Result, current_results, shared_inputs
 from foldstack.store.snapshots import check_name, name_submission, snapshot_submission
 from foldstack.store.submissions import SubmissionRecord
@@ -191,7 +190,7 @@ def _inputs(
 def _current_submission(folder: Folder, inputs: Fingerprint) -> SubmissionRecord | None:
     try:
         record = SubmissionRecord.read(folder.submission_record)
-        is_intact = record.id == file_digest(folder.submission) and folder.stack_oof.read_bytes().endswith(PARQUET_END)
+        is_intact = record.id == file_digest(folder.submission) and ends_like_parquet(folder.stack_oof)
         is_intact = is_intact and serialization.is_intact(folder.fitted_stack.read_bytes())
     except (OSError, InputError):
         return None

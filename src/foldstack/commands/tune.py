@@ -21,7 +21,7 @@ from foldstack.core.folder import Folder, script_name
 from foldstack.core.user_code import find_folder, user_modules_hidden
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.parallel.options import ComputeOptions
-from foldstack.store import migration
+from foldstack.store.migration.records import format_1_fingerprint
 from foldstack.tracking.process import logged_afterwards
 from foldstack.training.model_script import read_spec
 from foldstack.training.scripts import Scripts
@@ -118,7 +118,7 @@ def _space(spec: TrainSpec) -> Space:
 def _study_path(trainer: Trainer, spec: TrainSpec, search: tuple[Any, ...]) -> Path:
     """A change to anything that the trials depend on starts a new study."""
     folder, inputs = trainer.competition.folder, trainer.known_inputs(spec).with_files(trainer.datasets.get(spec).files)
-    of_format_1 = migration.format_1_fingerprint(folder, inputs, spec.family, spec.parameters())
+    of_format_1 = format_1_fingerprint(folder, inputs, spec.family, spec.parameters())
     earlier = folder.studies / f"{spec.name}-{digest(of_format_1, *search)}.json"
     return earlier if earlier.exists() else folder.studies / f"{spec.name}-{digest(inputs.key, *search)}.json"
 

@@ -4,13 +4,14 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from foldstack.core.errors import InputError, NewerFormatError
 
 FORMAT = 2  # of everything stored; raise it together with a migration
+PARQUET_END = b"PAR1"
 
 
 @contextmanager
@@ -71,6 +72,14 @@ def bytes_digest(content: bytes) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def ends_like_parquet(path: Path) -> bool:
+    """False for a file that is missing or was cut short. Only its last bytes are read."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(-len(PARQUET_END), os.SEEK_END)
+        return file.read() == PARQUET_END
+    return False
 
 
 def stamp(path: Path) -> tuple[str, int, int, int]:

@@ -16,14 +16,14 @@ from foldstack.kaggle.code_file import code_file
 from foldstack.kaggle.runtime import KernelConfig
 from foldstack.kaggle.submitting import current_submission
 from foldstack.stacking.fitted import load_stack
-from foldstack.store import migration
+from foldstack.store.migration import fitted_state
 from foldstack.store.records import FUNCTIONS_FILE, PREDICTION_FILES, RECORD_FILE
 from foldstack.store.submissions import is_stack_script_unchanged
 from foldstack.training.datasets import SharedFeatures, dataset_path
 from foldstack.training.saved_models import SavedModel, saved_models
 
 MAX_SLUG_LENGTH = 50
-FUNCTION_FILES = (FUNCTIONS_FILE, migration.FEATURE_FUNCTION_FILE)
+FUNCTION_FILES = (FUNCTIONS_FILE, fitted_state.FEATURE_FUNCTION_FILE)
 GPU = "NvidiaTeslaT4"
 # `push` tells by these two that a dataset on Kaggle is ours, so they must never change.
 ARCHIVE_NAME = re.compile(r"models-[0-9a-f]{16}\.bin")
@@ -158,8 +158,8 @@ def _model_files(folder: Folder) -> list[Path]:
 
 def _upgrade(folder: Folder, saved: SavedModel, features: Path) -> None:
     """Convert format 1 here, since that needs the Python and the libraries that wrote it."""
-    if any(map(migration.is_format_1, [features, *saved.model_files])):
-        saved.read_models(folder, migration.read_dataset(features), SharedFeatures(folder).generators(()))
+    if any(map(fitted_state.is_format_1, [features, *saved.model_files])):
+        saved.read_models(folder, fitted_state.read_dataset(features), SharedFeatures(folder).generators(()))
     if read_record(saved.path / RECORD_FILE).get("format") != FORMAT:
         write_record(saved.path / RECORD_FILE, saved.record.to_dict())
 

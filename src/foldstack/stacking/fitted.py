@@ -18,7 +18,7 @@ from foldstack.core.user_code import working_in
 from foldstack.metrics.decision_rules import DecisionRule
 from foldstack.stacking.inputs import Batch, Passthrough, Scale
 from foldstack.stacking.meta_model import Blend
-from foldstack.store.migration import read_stack
+from foldstack.store.migration.fitted_state import read_stack
 
 Postprocess = Callable[..., pd.DataFrame]
 

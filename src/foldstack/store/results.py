@@ -38,7 +38,7 @@ from foldstack.core.fingerprint import (
     fingerprint_of,
 )
 from foldstack.core.folder import Folder
-from foldstack.store import migration
+from foldstack.store.migration.records import is_own_format_1_result, upgrade_run_record
 from foldstack.store.records import MODELS_DIRECTORY, PREDICTION_FILES, RECORD_FILE, RunRecord
 
 if TYPE_CHECKING:
@@ -221,7 +221,7 @@ def was_deleted(folder: Folder, name: str) -> bool:
 def read_run_record(folder: Folder, path: Path) -> RunRecord | None:
     """The record in a result's folder, in the present format; None if there is none of ours, or it is damaged."""
     try:
-        stored = migration.upgrade_run_record(folder, path, read_record(path / RECORD_FILE))
+        stored = upgrade_run_record(folder, path, read_record(path / RECORD_FILE))
         return RunRecord.from_dict(stored)
     except (OSError, InputError, KeyError, TypeError, AttributeError):
         return None
@@ -299,7 +299,7 @@ def _with_stale_parents(results: dict[str, Result]) -> dict[str, Result]:
 
 def _was_trained_here(folder: Folder, record: RunRecord) -> bool:
     if not folder.installed.exists():
-        return migration.was_trained_here(folder, record)
+        return is_own_format_1_result(folder, record)
     note = folder.installed / record.name
     return note.exists() and read_record_or_empty(note).get("fingerprint", record.fingerprint) == record.fingerprint
 

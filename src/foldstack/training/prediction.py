@@ -21,7 +21,7 @@ from foldstack.io.raw_table import RawTable, row_numbers
 from foldstack.io.schema import Schema
 from foldstack.parallel.jobs import Job
 from foldstack.parallel.scheduler import Batches, JobGroup, Scheduler
-from foldstack.store import migration
+from foldstack.store.migration import fitted_state
 from foldstack.store.predictions import read_one
 from foldstack.store.results import Result, shared_inputs
 from foldstack.training.cv import mean_prediction
@@ -101,7 +101,7 @@ class Predictor:
         if key not in self._datasets:
             path = dataset_path(self.competition.folder, key)
             try:
-                self._datasets[key] = migration.read_dataset(path), path
+                self._datasets[key] = fitted_state.read_dataset(path), path
             except (OSError, serialization.UnreadableError):
                 self._datasets[key] = self._rebuild(saved, path)
         return self._datasets[key][0]

@@ -10,7 +10,7 @@ from foldstack.core.folder import Folder, script_name
 from foldstack.core.user_code import working_in
 from foldstack.features.dataset import Dataset
 from foldstack.models.base import Model
-from foldstack.store import migration
+from foldstack.store.migration import fitted_state
 from foldstack.store.pickles import read_pickle
 from foldstack.store.records import FUNCTIONS_FILE, UNFITTED_FILE, RunRecord
 from foldstack.store.results import parent_of_change, read_run_record
@@ -38,7 +38,7 @@ class SavedModel:
         """The content of its model files. Those of an earlier format are converted, which unpickles them."""
         try:
             with working_in(folder):
-                return migration.read_fold_models(self.model_files, data, generators)
+                return fitted_state.read_fold_models(self.model_files, data, generators)
         except InputError:
             raise
         except Exception as fault:
@@ -152,8 +152,8 @@ def _spec_from_pickles(
     functions = (
         read_pickle(folder, path / FUNCTIONS_FILE, from_anywhere) if (path / FUNCTIONS_FILE).exists() else (None, ())
     )
-    if (path / migration.FEATURE_FUNCTION_FILE).exists():
-        function = migration.read_feature_function(path, record) if from_anywhere else None
+    if (path / fitted_state.FEATURE_FUNCTION_FILE).exists():
+        function = fitted_state.read_feature_function(path, record) if from_anywhere else None
         functions = function and (function, ())
     if functions is None:
         return None
