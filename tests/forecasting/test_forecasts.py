@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from foldstack.features.fold_table import fold_table
 from foldstack.features.generators.custom import custom_generators
 from foldstack.features.generators.lags import without_vanishing_columns
 from foldstack.folds.fold_file import ensure_folds
+from foldstack.metrics.losses import Loss
 from foldstack.models import ExponentialSmoothing, GlobalBooster, LightGBM, Linear, SeasonalNaive, View, as_model
 from foldstack.parallel.jobs import WorkerContext
 from foldstack.report.data_checks import check_columns
@@ -64,13 +66,46 @@ def test_a_folds_features_and_baseline_ignore_its_validation_targets(contest):
 
     def features():
         table = fold_table(data, FoldSpec(2), View.ENCODED, generators, baseline=LightGBM().baseline)
-        return np.hstack([table.take(np.arange(data.row_count)), table.baseline_values.offsets])
+        baseline = table.baseline_values
+        columns = [table.take(np.arange(data.row_count)), baseline.offsets, baseline.shocks, baseline.weights]
+        return np.column_stack(columns)
 
     before = features()
     data.y[data.folds.labels >= 2] *= 5
     assert np.array_equal(before, features(), equal_nan=True)
     data.y[data.folds.labels == 1] *= 5
     assert not np.array_equal(before, features(), equal_nan=True)
+
+
+def weekly_sales_with_dips(*years):
+    """Five years of 12 shops. In these years, all lose a third for ten weeks."""
+    table = pd.DataFrame({"week": range(260)}).merge(pd.DataFrame({"shop": list("abcdefghijkl")}), how="cross")
+    in_dip = (table.week // 52).isin(years) & (table.week % 52).between(12, 21)
+    noise = np.random.default_rng(0).normal(0, 2, len(table))
+    y = 100 + 10 * np.sin(table.week * np.pi / 26) - 33 * in_dip + noise
+    date = pd.Timestamp("2017-01-02") + pd.to_timedelta(7 * table.week, "D")
+    return pd.DataFrame({"id": table.index, "date": date, "shop": table.shop, "closed": 1.0 * in_dip, "y": y})
+
+
+@pytest.mark.parametrize("model", [LightGBM(), GlobalBooster()], ids=type)
+@pytest.mark.parametrize(
+    ("years", "columns"),
+    [((3,), []), ((0, 1, 2, 3, 4), []), ((2, 4), ["closed"])],
+    ids=["last year only", "every year", "with a covariate"],
+)
+def test_a_shock_is_repeated_only_if_it_is_seasonal_or_a_column_says_so(contest, tmp_path, model, years, columns):
+    train_rows, test = split(weekly_sales_with_dips(*years)[["id", "date", "shop", *columns, "y"]], 52 * 12)
+    errors = predictions_of(model, dataset_of(contest, train_rows, test), tmp_path)[:, 0] - test.y
+    assert abs(errors[12 * 12 : 22 * 12].mean()) < 33 / 3
+
+
+def test_a_quantile_is_learnt_with_the_shocks(contest):
+    data = dataset_of(contest, *split(weekly_sales_with_dips(3).drop(columns="closed"), 52 * 12))
+
+    def shocks(data):
+        return fold_table(data, FoldSpec(ALL_ROWS), View.PLAIN, baseline=LightGBM().baseline).baseline_values.shocks
+
+    assert shocks(data).min() < -20 and not shocks(replace(data, loss=Loss.QUANTILE)).any()
 
 
 def test_several_targets_a_new_series_and_missing_steps(contest, tmp_path):
@@ -153,9 +188,10 @@ def test_the_manuals_examples_train_stack_and_predict(contest):
     assert done.returncode == 0, done.stdout + done.stderr
 
     submission = pd.read_csv(contest.folder / "submissions/submission.csv")
-    cv_score = json.loads((contest.folder / "submissions/submission.json").read_text())["cv_score"]
+    record = json.loads((contest.folder / "submissions/submission.json").read_text())
+    assert record["method"] == "trimmed mean"
     hidden_score = np.abs(submission.y - test.y.to_numpy()).mean()
-    assert hidden_score < 0.04 * test.y.mean() and 0.5 < cv_score / hidden_score < 2
+    assert hidden_score < 0.04 * test.y.mean() and 0.5 < record["cv_score"] / hidden_score < 2
 
     test.drop(columns="y")[::-3].to_csv(contest.folder / "some.csv", index=False)
     done = contest.cli("predict", "some.csv", "--out", "again.csv")

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from foldstack import InputError
 from foldstack.folds.forecast import Forecast
 from foldstack.folds.times import TimeAxis, TimeForm
-from foldstack.forecasting.history import History, Timeline
+from foldstack.forecasting.history import History, Timeline, nan_median
 from foldstack.forecasting.local import exponential_smoothing, seasonal_naive
-from foldstack.forecasting.statistics import Statistics
+from foldstack.forecasting.statistics import Statistics, calendar_features
 
 SERIES = pd.DataFrame({"store": list("aabb"), "item": list("xyxy")})
 
@@ -98,3 +98,34 @@ def test_smoothing_continues_a_trend_and_a_season(is_logged):
     history = history_of(timeline, y).take(ahead)
     assert np.abs(exponential_smoothing(history, is_logged) - y[ahead]).mean() < 4
     assert np.abs(seasonal_naive(history) - y[ahead]).mean() == pytest.approx(12)
+
+
+@pytest.mark.parametrize("is_logged", [False, True])
+@pytest.mark.parametrize("length", [156, 208])
+def test_one_abnormal_year_does_not_become_the_season(is_logged, length):
+    timeline = timeline_of(length=length, horizon=52, cycles=(), year=52)
+    normal = 100 + 20 * np.sin(timeline.steps * np.pi / 26)
+    is_hit = (timeline.steps % 52 >= 12) & (timeline.steps % 52 < 18)
+    y = normal + np.random.default_rng(0).normal(size=len(normal)) - 40 * (is_hit & (timeline.steps > -52))
+    year_later = np.flatnonzero(is_hit & (timeline.steps > 0))
+
+    def bias(timeline):
+        history = history_of(timeline, y).take(year_later)
+        return np.abs(np.mean(Statistics(history, is_logged).smoothing - normal[year_later]))
+
+    assert bias(timeline) < 0.5 * bias(replace(timeline, version=1))
+
+
+@given(st.lists(st.lists(st.none() | st.integers(-9, 9), min_size=4, max_size=4), min_size=1, max_size=5))
+@settings(max_examples=25, deadline=None)
+def test_the_median_skips_missing_values(rows):
+    table = pd.DataFrame(rows, dtype=float)
+    assert np.array_equal(nan_median(table.to_numpy(), axis=0), table.median(), equal_nan=True)
+
+
+def test_a_timeline_that_was_saved_without_a_version_gives_the_features_of_that_time():
+    new = timeline_of()
+    saved = Timeline(new.forecast, new.series, new.steps, new.times)
+    y = 10 + np.sin(np.arange(len(saved.steps)) ** 2)
+    assert np.nansum(np.abs(everything(history_of(saved, y), False))) == pytest.approx(14260.420394554163)
+    assert "step" in dict(calendar_features(saved.append(SERIES.assign(t=1.0))))

@@ -68,6 +68,31 @@ def test_one_periods_shock_is_not_carried_into_the_future(contest):
     assert hidden_error(Family.LINEAR) > 1.5 * best
 
 
+def test_the_trimmed_mean_survives_a_model_that_goes_astray_in_test(contest):
+    simulation = on_time_folds(contest)
+    is_test = (np.arange(2500) >= simulation.rows)[:, None]
+    sound = [simulation.save(f"m{number}", simulation.model(0.3)) for number in range(5)]
+    simulation.save("astray", simulation.model(0.3) + 500 * is_test)
+    simulation.save("poor", simulation.model(3))
+
+    def hidden_error(meta):
+        assert simulation.stack(SPACE, meta=meta)["weights"]["poor"] < 0.02
+        return simulation.hidden_error(simulation.submission()[["y"]].to_numpy())
+
+    best = min(map(simulation.hidden_error, sound))
+    assert hidden_error(Family.TRIMMED_MEAN) < best < hidden_error(Family.PERIOD_MEAN) / 1.1
+
+
+def test_the_trimmed_mean_follows_one_good_model_among_many(contest):
+    simulation = on_time_folds(contest)
+    shared_error = simulation.model(1.2) - simulation.model(0)
+    for number in range(10):
+        simulation.save(f"m{number}", simulation.model(0.1) + shared_error)
+    good = simulation.save("good", simulation.model(0))
+    simulation.stack(SPACE, meta=Family.TRIMMED_MEAN)
+    assert simulation.hidden_error(simulation.submission()[["y"]].to_numpy()) < 1.02 * simulation.hidden_error(good)
+
+
 def test_a_meta_model_that_wins_in_every_period_is_taken(contest):
     simulation = on_time_folds(contest)
     for number in range(2):

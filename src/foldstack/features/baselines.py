@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
 from foldstack.features.views import View
 from foldstack.forecasting.history import first_known
+from foldstack.forecasting.shocks import find_shocks, training_weights
 from foldstack.metrics.losses import Loss
 
 MIN_NEW_SERIES_SHARE = 0.01  # of test's rows; with fewer, the first row of each series is only noise to learn from
@@ -54,13 +55,19 @@ class BaselineValues:
     offsets: np.ndarray  # a column per target
     scales: np.ndarray  # about 1; above it for a large series
     is_learnable: np.ndarray
+    shocks: np.ndarray  # taken off what it learns; 0 outside the training rows
+    weights: np.ndarray  # a number per row; 1 outside the training rows
+
+    @classmethod
+    def of(cls, offsets: np.ndarray, scales: np.ndarray, is_learnable: np.ndarray) -> "BaselineValues":
+        return cls(offsets, scales, is_learnable, np.zeros_like(offsets), np.ones(len(offsets)))
 
     def residuals(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.asarray((y - self.offsets[rows]) / self.scales[rows])
+        return np.asarray((y - self.offsets[rows]) / self.scales[rows] - self.shocks[rows])
 
     def reweighted(self, weights: np.ndarray | None, rows: np.ndarray, loss: Loss) -> np.ndarray | None:
-        """With these weights, the loss of the residuals is that of the target."""
-        factors = (self.scales[rows] ** (2 if loss is Loss.SQUARED else 1)).mean(axis=1)
+        """With these weights, the loss of the residuals is that of the target, apart from `self.weights`."""
+        factors = self.weights[rows] * (self.scales[rows] ** (2 if loss is Loss.SQUARED else 1)).mean(axis=1)
         if (factors == 1).all():
             return weights
         return np.asarray(factors / factors.mean() * (1 if weights is None else weights))
@@ -121,8 +128,14 @@ def fit_baseline(fold: TrainingFold, baseline: Baseline) -> Baseline:
     forecasts = _forecasts(fold)
     y = fold.data.transform.forward(fold.y)[forecasts["has_history"][fold.rows]]
     offsets = forecasts[Method.FORECAST][fold.rows][forecasts["has_history"][fold.rows]]
-    is_useful = len(y) and (np.nanvar(y - offsets, axis=0) < np.nanvar(y, axis=0)).any()
+    is_useful = len(y) and (_spreads(y - offsets) < _spreads(y)).any()
     return Baseline(Method.FORECAST) if is_useful else NO_BASELINE
+
+
+def _spreads(values: np.ndarray) -> np.ndarray:
+    """Two measures of each column. One shock can decide the variance, and many zeros the median absolute deviation."""
+    deviations = np.abs(values - np.nanmedian(values, axis=0))
+    return np.array([np.nanvar(values, axis=0), np.nanmedian(deviations, axis=0)])
 
 
 def baseline_values(fold: TrainingFold, baseline: Baseline) -> BaselineValues | None:
@@ -133,7 +146,7 @@ def baseline_values(fold: TrainingFold, baseline: Baseline) -> BaselineValues | 
     mean = np.tile(np.nanmean(data.transform.forward(fold.y), axis=0), (data.row_count, 1))
     if data.timeline is None:
         offsets = first_known(_given_values(fold, baseline), mean)
-        return BaselineValues(offsets, np.ones_like(mean), np.ones(data.row_count, bool))
+        return BaselineValues.of(offsets, np.ones_like(mean), np.ones(data.row_count, bool))
 
     forecasts = _forecasts(fold)
     offsets = forecasts[baseline.method] if baseline.method in forecasts else _given_values(fold, baseline)
@@ -141,7 +154,26 @@ def baseline_values(fold: TrainingFold, baseline: Baseline) -> BaselineValues | 
     if np.mean(~is_learnable[len(data.y) : data.known_count]) >= MIN_NEW_SERIES_SHARE:
         is_learnable = ~np.isnan(forecasts[Method.FORECAST][:, 0])
     scales = forecasts["scale"] / forecasts["scale"][fold.rows].mean(axis=0)
-    return BaselineValues(first_known(offsets, forecasts[Method.FORECAST], mean), scales, is_learnable)
+    values = BaselineValues.of(first_known(offsets, forecasts[Method.FORECAST], mean), scales, is_learnable)
+    # What a cruder baseline misses is there to be learnt, and a quantile must cover the shocks too.
+    if baseline.method not in (Method.FORECAST, Method.SMOOTHING) or data.loss is Loss.QUANTILE:
+        return values
+    found = fold.cached(f"{fold.key}-shocks-{baseline.method}", partial(_shocks_and_weights, fold, values))
+    return replace(values, shocks=found["shocks"], weights=found["weights"])
+
+
+def _shocks_and_weights(fold: TrainingFold, values: BaselineValues) -> dict[str, np.ndarray]:
+    data, is_learnable = fold.data, values.is_learnable[fold.rows]
+    rows = fold.rows[is_learnable]
+    history = fold.statistics[0].history.take(rows)
+    errors = values.residuals(data.transform.forward(fold.y)[is_learnable], rows)
+    shocks, weights = values.shocks.copy(), values.weights.copy()
+    shocks[rows] = np.column_stack([find_shocks(history, of_target) for of_target in errors.T])
+    weights[rows] = np.mean([training_weights(history, of_target) for of_target in shocks[rows].T], axis=0)
+    forecast = history.forecast
+    if set(data.columns) - {data.id_column, *forecast.axis.columns, *forecast.keys}:
+        shocks = values.shocks  # a covariate such as a price may explain them
+    return {"shocks": shocks, "weights": weights}
 
 
 def _given_values(fold: TrainingFold, baseline: Baseline) -> np.ndarray:

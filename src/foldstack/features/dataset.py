@@ -199,7 +199,7 @@ def build_dataset(
         skipped: The kinds of automatic feature to do without.
     """
     y, weights = _labels_and_weights(competition)
-    preprocessor = Preprocessor(skipped=skipped if folds.forecast is None else skipped | NOT_IN_FORECASTS)
+    preprocessor = _preprocessor(frame, folds, skipped)
     duplicates = later_copies(competition) if folds.groups is not None else None
     base = preprocessor.fit_transform(frame, len(y), competition.id_column, folds.times is not None, duplicates)
     sample = subsample(base.numbers)
@@ -235,6 +235,14 @@ def build_dataset(
         id_column=competition.id_column,
         timeline=_timeline(competition, folds),
     )
+
+
+def _preprocessor(frame: pd.DataFrame, folds: Folds, skipped: frozenset[FeatureKind]) -> Preprocessor:
+    if folds.forecast is None:
+        return Preprocessor(skipped=skipped)
+    # Given the elapsed time, a tree takes all of the future for the last period. The lags carry the trend instead.
+    dates = tuple(name for name in frame.select_dtypes("datetime") if name in folds.forecast.axis.columns)
+    return Preprocessor(skipped=skipped | NOT_IN_FORECASTS, cyclic_dates=() if FeatureKind.LAGS in skipped else dates)
 
 
 def _timeline(competition: Competition, folds: Folds) -> Timeline | None:

@@ -134,6 +134,7 @@ class Preprocessor:
     number_ranges: list[Float32Range] = field(default_factory=list)
     summary_ranges: list[Float32Range] = field(default_factory=list)
     skipped: frozenset[FeatureKind] = frozenset()
+    cyclic_dates: tuple[str, ...] = ()  # the columns that get neither the elapsed time nor the year
 
     def makes(self, kind: FeatureKind) -> bool:
         return kind not in self.skipped
@@ -150,6 +151,8 @@ class Preprocessor:
         matrices = []
         for column, values in frame.items():
             extractors = _choose_extractors(str(column), values, labelled_count, column == id_column, forecasting)
+            if column in self.cyclic_dates:
+                extractors = [each for each in extractors if isinstance(each, CalendarField) and each.field != "year"]
             for extractor in extractors:
                 if OPTIONAL_EXTRACTORS.get(type(extractor)) not in self.skipped:
                     self._add(extractor, extractor.extract(values), labelled_count, duplicate_rows)

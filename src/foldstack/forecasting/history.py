@@ -10,6 +10,10 @@ from foldstack.core.errors import InputError, listed
 from foldstack.core.serialization import stored_as
 from foldstack.folds.forecast import Forecast
 
+# Of how features and baselines are computed. Saved models recompute them, in the version that they were trained with.
+# 2 made them robust to abnormal periods.
+VERSION = 2
+
 
 class Panel:
     """Values with a row per series and a column per step, NaN where there is none. Series -1 is one without any."""
@@ -111,6 +115,7 @@ class History:
     series: np.ndarray
     steps: np.ndarray
     origins: np.ndarray
+    version: int = VERSION
 
     @cached_property
     def horizon(self) -> np.ndarray:
@@ -170,23 +175,26 @@ class Timeline:
         series: Its position in `forecast.series`, or -1.
         steps: Its time step. A row without a time counts as earliest.
         times: Its time as the forecast's axis reads it.
+        version: See `VERSION`. The first was saved without one.
     """
 
     forecast: Forecast
     series: np.ndarray
     steps: np.ndarray
     times: np.ndarray
+    version: int = 1
 
     @classmethod
     def of(cls, forecast: Forecast, rows: pd.DataFrame) -> "Timeline":
         series, steps = forecast.locate(rows)
         steps = np.nan_to_num(steps, nan=-forecast.length).astype(np.int64)
-        return cls(forecast, series, steps, forecast.axis.read(rows))
+        return cls(forecast, series, steps, forecast.axis.read(rows), VERSION)
 
     def append(self, rows: pd.DataFrame) -> "Timeline":
         new = Timeline.of(self.forecast, rows)
         pairs = ((self.series, new.series), (self.steps, new.steps), (self.times, new.times))
-        return Timeline(self.forecast, *map(np.concatenate, pairs))
+        series, steps, times = map(np.concatenate, pairs)
+        return replace(self, series=series, steps=steps, times=times)
 
     def history(self, training_rows: np.ndarray, y: np.ndarray, seed: int) -> History:
         """The history of every row, given the target of the training rows.
@@ -203,13 +211,20 @@ class Timeline:
         origins = np.minimum(self.steps - 1, panel.last_step)  # a test row may lie inside train
         horizons = shortest + (draws * (longest - shortest + 1)).astype(np.int64)
         origins[training_rows] = np.minimum(steps - horizons, panel.last_step)
-        return History(forecast, panel, self.series, self.steps, origins)
+        return History(forecast, panel, self.series, self.steps, origins, self.version)
 
 
 def nan_mean(arrays: list[np.ndarray]) -> np.ndarray:
     """Element by element, over the arrays that have a value there."""
     stacked = np.stack(arrays)
     return _ratio(np.nansum(stacked, axis=0), (~np.isnan(stacked)).sum(axis=0))
+
+
+def nan_median(values: np.ndarray, axis: int) -> np.ndarray:
+    """NaN where there is no value. `np.nanmedian` warns of that, and is several times slower along a short axis."""
+    ordered, counts = np.sort(values, axis), (~np.isnan(values)).sum(axis, keepdims=True)
+    lower, upper = (np.take_along_axis(ordered, middle, axis) for middle in ((counts - 1) // 2, counts // 2))
+    return np.squeeze((lower + upper) / 2, axis)
 
 
 def first_known(*arrays: np.ndarray | float) -> np.ndarray:

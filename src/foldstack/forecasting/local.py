@@ -1,7 +1,7 @@
 """Local methods, which forecast each series from its own past alone, from each row's origin.
 
 They are written for all series and origins at once. statsmodels fits one series to one origin at a time, and Kaggle's
-notebooks do not have statsforecast. Saved models recompute them, so add a method rather than change one.
+notebooks do not have statsforecast. Saved models recompute them, so a change needs a new `Timeline.version`.
 """
 
 from collections import deque
@@ -10,12 +10,12 @@ from itertools import product
 
 import numpy as np
 
-from foldstack.forecasting.history import History, Panel, first_known
+from foldstack.forecasting.history import History, Panel, first_known, nan_median
 
 # Holt's method is run with every pair, and each series averages the pairs that forecast it best.
 ALPHAS, BETAS = np.array(list(product((0.05, 0.15, 0.3, 0.5, 0.75, 1.0), (0.0, 0.05, 0.2, 0.5)))).T
 SELECTIVITY = 30  # a pair with 10% more error gets a twentieth of the weight
-POOLED_SHARE = 0.3  # of a pair's error that is its mean over all series, which steadies short ones
+POOLED_SHARE = {1: 0.3, 2: 0.7}  # by version: of a pair's error that is its mean over all series, which steadies it
 JUDGED_BLOCKS = 3  # a pair is judged on forecasts one block ahead, and so many
 DAMPING = 0.95  # of the trend, per block
 DRIFT_SHARE = 0.3  # of the long-run slope that goes on undamped, as in the Theta method
@@ -23,6 +23,7 @@ MEMORY = 0.99  # the weight of a block's error or change against the next one's
 BLOCKS_PER_HORIZON = 8  # finer steps are averaged first, or the fit would follow noise that is soon forgotten
 SEASON_MEMORY = 0.85  # the weight of a season against the next one
 SEASON_SHRINKAGE = 0.6  # 1 would shrink an index in full by its reliability, which is underrated on few seasons
+OUTLIER_DISTANCE = 3  # from the median of the seasons, in median distances; two standard deviations of normal noise
 MAX_NEGATIVE_SHARE = 0.05  # of a series whose seasons are multiplicative
 MIN_FACTOR = 0.1  # of a multiplicative season, which values are divided by
 REFITS = 12  # over the history; a row uses the last fit from before its origin
@@ -60,7 +61,7 @@ def _fit_and_forecast(history: History, values: np.ndarray, fitted: int, is_logg
     for period in (*forecast.cycles[-1:], forecast.year):
         if not 1 < period < fitted:
             continue
-        indices = _seasonal_indices(values[:, :fitted], period, smoothing, is_multiplicative)
+        indices = _seasonal_indices(values[:, :fitted], period, smoothing, is_multiplicative, history.version)
         phase_factors = np.where(is_multiplicative, np.maximum(1 + indices, MIN_FACTOR), 1)
         phase_offsets = np.where(is_multiplicative, 0, indices)
         phases, own_phases = np.arange(values.shape[1]) % period, (history.series, positions % period)
@@ -72,7 +73,7 @@ def _fit_and_forecast(history: History, values: np.ndarray, fitted: int, is_logg
     fitted_blocks = int((block_ends < fitted).sum())
     blocks = Panel(values, 0).mean(np.arange(len(values))[:, None], block_ends, block)
     drifts = DRIFT_SHARE * _slopes(blocks[:, :fitted_blocks])
-    levels, trends = _holt(blocks - drifts[:, None] * np.arange(len(block_ends)), fitted_blocks)
+    levels, trends = _holt(blocks - drifts[:, None] * np.arange(len(block_ends)), fitted_blocks, history.version)
 
     last_block = np.searchsorted(block_ends, history.origins - history.panel.first_step, side="right") - 1
     blocks_ahead = (positions - block_ends[last_block] + (block - 1) / 2) / block
@@ -81,18 +82,61 @@ def _fit_and_forecast(history: History, values: np.ndarray, fitted: int, is_logg
     return (adjusted + drifts[history.series] * (last_block + blocks_ahead)) * factors + offsets
 
 
-def _seasonal_indices(values: np.ndarray, period: int, smoothing: int, is_relative: np.ndarray) -> np.ndarray:
-    """(series, phase): the mean deviation from a centred moving average, shrunk as far as it does not repeat."""
-    panel, length = Panel(values, 0), values.shape[1]
-    series, steps = np.arange(len(values))[:, None], np.arange(length)
-    centred_ends = (steps + period // 2).clip(period - 1, length - 1)
-    deviations = values - panel.mean(series, centred_ends, period)
-    deviations /= np.where(is_relative, np.maximum(panel.absolute.mean(series, centred_ends, period), TINY), 1)
-    if smoothing > 1:
-        deviations = Panel(deviations, 0).mean(series, steps + smoothing // 2, smoothing)
+def _seasonal_indices(
+    values: np.ndarray, period: int, smoothing: int, is_relative: np.ndarray, version: int
+) -> np.ndarray:
+    """(series, phase): the usual deviation from a centred moving average, smoothed over `smoothing` steps."""
+    level, size = _centred_level(values, period, is_relative)
+    deviations = (values - level) / size
+    if version == 1:
+        return _shrunk_mean(_centred_mean(deviations, smoothing), period, SEASON_SHRINKAGE)
 
-    padded = np.pad(deviations, ((0, 0), (0, -length % period)), constant_values=np.nan)
-    seasons = padded.reshape(len(values), -1, period)
+    # An abnormal stretch also drags the moving average, so that is taken again without it.
+    values = values - size * _abnormal_part(_centred_mean(deviations, smoothing), period)
+    level, size = _centred_level(values, period, is_relative)
+    deviations = (values - level) / size
+    smooth = _centred_mean(deviations, smoothing)
+    indices = _shrunk_mean(smooth, period, SEASON_SHRINKAGE)
+    if smoothing == 1:
+        return indices
+    return indices + _shrunk_mean(deviations - smooth, period, 1)  # single days, such as holidays
+
+
+def _centred_level(values: np.ndarray, period: int, is_relative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the season around each step, and what a deviation from it is divided by."""
+    panel, length = Panel(values, 0), values.shape[1]
+    series, ends = np.arange(len(values))[:, None], (np.arange(length) + period // 2).clip(period - 1, length - 1)
+    size = np.where(is_relative, np.maximum(panel.absolute.mean(series, ends, period), TINY), 1)
+    return panel.mean(series, ends, period), size
+
+
+def _centred_mean(values: np.ndarray, window: int) -> np.ndarray:
+    if window == 1:
+        return values
+    series, steps = np.arange(len(values))[:, None], np.arange(values.shape[1])
+    return Panel(values, 0).mean(series, steps + window // 2, window)
+
+
+def _by_season(values: np.ndarray, period: int) -> np.ndarray:
+    """(series, season, phase)."""
+    padded = np.pad(values, ((0, 0), (0, -values.shape[1] % period)), constant_values=np.nan)
+    return padded.reshape(len(values), -1, period)
+
+
+def _abnormal_part(deviations: np.ndarray, period: int) -> np.ndarray:
+    """What winsorising would take off each deviation, against those of the same phase in the other seasons."""
+    seasons = _by_season(deviations, period)
+    counts = (~np.isnan(seasons)).sum(axis=1, keepdims=True)
+    tie_breakers = np.where(counts == 2, 0, np.nan)  # of two seasons, the calmer is taken for the normal one
+    medians = nan_median(np.concatenate([seasons, tie_breakers], axis=1), axis=1)
+    distances = np.where(counts > 1, seasons - medians[:, None], np.nan).reshape(len(seasons), -1)
+    limits = OUTLIER_DISTANCE * nan_median(np.where(distances != 0, np.abs(distances), np.nan), axis=1)[:, None]
+    return np.nan_to_num(distances - distances.clip(-limits, limits))[:, : deviations.shape[1]]
+
+
+def _shrunk_mean(deviations: np.ndarray, period: int, shrinkage: float) -> np.ndarray:
+    """(series, phase): the mean over the seasons, shrunk as far as the deviations do not repeat."""
+    seasons = _by_season(deviations, period)
     weights = SEASON_MEMORY ** np.arange(seasons.shape[1])[::-1, None] * ~np.isnan(seasons)
     total_weights = weights.sum(axis=1)
     indices = np.nansum(seasons * weights, axis=1) / np.maximum(total_weights, TINY)
@@ -102,7 +146,7 @@ def _seasonal_indices(values: np.ndarray, period: int, smoothing: int, is_relati
     correlation = (np.nansum(earlier * later, axis=1, keepdims=True) / np.maximum(variance, TINY)).clip(0, 1)
     signal = correlation * total_weights**2 / np.maximum((weights**2).sum(axis=1), TINY)
     reliability = signal / np.maximum(signal + 1 - correlation, TINY)  # the Spearman-Brown formula
-    return indices * reliability**SEASON_SHRINKAGE
+    return indices * reliability**shrinkage
 
 
 def _slopes(blocks: np.ndarray) -> np.ndarray:
@@ -111,7 +155,7 @@ def _slopes(blocks: np.ndarray) -> np.ndarray:
     return np.nansum(changes * weights, axis=1) / (weights.sum(axis=1) + 1)
 
 
-def _holt(blocks: np.ndarray, fitted: int) -> tuple[np.ndarray, np.ndarray]:
+def _holt(blocks: np.ndarray, fitted: int, version: int) -> tuple[np.ndarray, np.ndarray]:
     """(series, block): the level and the trend after the last of the `fitted` blocks, and after each later one."""
     states = _holt_states(blocks)
     errors = np.zeros((len(blocks), len(ALPHAS)))
@@ -124,7 +168,8 @@ def _holt(blocks: np.ndarray, fitted: int) -> tuple[np.ndarray, np.ndarray]:
         earlier_forecasts.append(level + _damped(JUDGED_BLOCKS) * trend)
 
     excess = (np.log(errors + TINY) - np.log(errors.min(axis=1, keepdims=True) + TINY)).clip(max=3)
-    weights = np.exp(-SELECTIVITY * ((1 - POOLED_SHARE) * excess + POOLED_SHARE * excess.mean(axis=0)))
+    pooled_share = POOLED_SHARE[version]
+    weights = np.exp(-SELECTIVITY * ((1 - pooled_share) * excess + pooled_share * excess.mean(axis=0)))
     weights /= weights.sum(axis=1, keepdims=True)
     levels, trends = [(level * weights).sum(axis=1)], [(trend * weights).sum(axis=1)]
     for level, trend, _ in states:

@@ -1,6 +1,6 @@
 """What a forecaster looks at: levels, trends and seasons of a row's own series and of its groups.
 
-Saved models recompute these columns, so their meaning and order must not change.
+Saved models recompute these columns, so a change of meaning needs a new `Timeline.version`.
 """
 
 import math
@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from foldstack.forecasting.history import History, Timeline, first_known, nan_mean
+from foldstack.forecasting.history import History, Timeline, first_known, nan_mean, nan_median
 from foldstack.forecasting.local import exponential_smoothing
 from foldstack.forecasting.local import seasonal_naive as repeat_last_season
 
@@ -74,20 +74,22 @@ class Statistics:
 
     @cached_property
     def seasonal_level(self) -> np.ndarray:
-        """Today's level, moved as the series moved at this time of earlier years, or of the last cycles."""
+        """Today's level, moved as the series moved at this time of earlier years. Without those, the smoothing."""
         history, cycle = self.history, self._cycle
-        recent = first_known(history.mean(2 * cycle), self.level)
         within_cycle = first_known(self._cycle_index(cycle, TYPICAL_CYCLES), 0.0) if cycle > 1 else 0.0
+        otherwise = self.smoothing
+        if history.version == 1:
+            otherwise = first_known(history.mean(2 * cycle), self.level) + within_cycle
         if not self._year:
-            return recent + within_cycle
-        yearly = {name: mean for name, (_, mean) in self._earlier_years.items()}
+            return otherwise
+        yearly = {name: usual for name, (_, usual) in self._earlier_years.items()}
         if cycle > 1:
             like_earlier_years = first_known(yearly["around"] + within_cycle, yearly["index"])
         elif self._year > 12:  # a single week is too noisy a level
             like_earlier_years = nan_mean([yearly["from_long"], yearly["index"]])
         else:
             like_earlier_years = yearly["from_short"]
-        return first_known(like_earlier_years, recent + within_cycle)
+        return first_known(like_earlier_years, otherwise)
 
     @cached_property
     def baseline(self) -> np.ndarray:
@@ -123,9 +125,9 @@ class Statistics:
     def _forecasts(self) -> Columns:
         """Values that could each serve as the forecast."""
         yield "smoothing", self.smoothing
-        for name, (last_year, mean) in self._earlier_years.items():
+        for name, (last_year, usual) in self._earlier_years.items():
             yield f"last_year_{name}", last_year
-            yield f"earlier_years_{name}", mean
+            yield f"earlier_years_{name}", usual
 
     def _changes(self) -> Columns:
         history, cycle, year = self.history, self._cycle, self._year
@@ -154,14 +156,14 @@ class Statistics:
         for period in history.forecast.cycles:
             yield f"season_{period}", self._cycle_index(period, TYPICAL_CYCLES)
         if self._year:
-            for name, (_, mean) in self._earlier_years.items():
-                yield f"earlier_years_{name}", mean - self.level
+            for name, (_, usual) in self._earlier_years.items():
+                yield f"earlier_years_{name}", usual - self.level
             window = self._level_windows[1]
             yield "yearly_growth", history.mean(window) - history.mean(window, self._year)
 
     @cached_property
     def _earlier_years(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Ways to repeat an earlier year's move from the origin to the row: by the last year, and the mean of all."""
+        """Ways to repeat an earlier year's move from the origin to the row: by the last year, and the median."""
         history, year, (short, long) = self.history, self._year, self._level_windows
         if not year:
             return {}
@@ -177,7 +179,9 @@ class Statistics:
             # This one needs no more than a year of history.
             deviation = (then - history.mean(year, years_back * year)) * self._growth_since(years_back * year)
             forecasts["index"].append(year_level + deviation)
-        return {name: (years[0], nan_mean(years)) for name, years in forecasts.items()}
+        if history.version == 1:
+            return {name: (years[0], nan_mean(years)) for name, years in forecasts.items()}
+        return {name: (years[0], nan_median(np.column_stack(years), axis=1)) for name, years in forecasts.items()}
 
     def _around(self, lag: np.ndarray) -> np.ndarray:
         """The mean of a cycle's steps around the one that lies `lag` before the row."""
@@ -239,9 +243,10 @@ class Statistics:
 
 
 def calendar_features(timeline: Timeline) -> Columns:
-    """The trend, and each season's phase with its Fourier terms."""
+    """Each season's phase with its Fourier terms."""
     forecast = timeline.forecast
-    yield "step", timeline.steps
+    if timeline.version == 1:
+        yield "step", timeline.steps
     periods = {str(cycle): cycle * forecast.step for cycle in forecast.cycles}
     if forecast.year and forecast.length >= forecast.year:
         periods["year"] = YEAR_SECONDS

@@ -9,10 +9,15 @@ from foldstack.core.serialization import stored_as
 from foldstack.stacking.booster import BoosterMetaModel
 from foldstack.stacking.inputs import QUANTILE_LEVELS, Batch, TrainingSet, best_models
 from foldstack.stacking.linear import LinearMetaModel, non_negative_minimum
+from foldstack.stacking.losses import SquaredLoss
 from foldstack.stacking.meta_model import MetaModel, normalised
 
 N_CLIMBING_STEPS = 30
 PERIOD_DECAY = 0.25  # each time fold counts this much of the next, since the latest is the most like test
+ERROR_TOLERANCE = 0.2  # a model with 10% more error than the best keeps 80% of its weight, and with 35% more a tenth
+CLIMBED_SHARE = 1 / 3  # of the weights, so that a model that is always the best is not outvoted by many others
+MIN_WEIGHT = 0.1  # of the largest; a model with less need not be run on new rows
+TRIMMED_SHARE = 0.25  # of the weight, at each end
 
 
 @stored_as("mean_blend")
@@ -37,6 +42,19 @@ class RankMeanBlend(MeanBlend):
     def predict(self, batch: Batch) -> np.ndarray:
         ranks = sum(self.weights[model] * batch.ranks(model) for model in np.flatnonzero(self.weights).tolist())
         return normalised(batch, np.interp(ranks, QUANTILE_LEVELS, self.weights @ batch.scale.quantiles))
+
+
+@stored_as("trimmed_mean_blend")
+class TrimmedMeanBlend(MeanBlend):
+    """The weighted mean of each row's middle predictions."""
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        used = np.flatnonzero(self.weights)
+        values = batch.values[:, used]
+        order = values.argsort(axis=1, kind="stable")
+        cumulative = self.weights[used][order].cumsum(axis=1).clip(TRIMMED_SHARE, 1 - TRIMMED_SHARE)
+        kept_weights = np.diff(cumulative, axis=1, prepend=TRIMMED_SHARE) / (1 - 2 * TRIMMED_SHARE)
+        return normalised(batch, (np.take_along_axis(values, order, axis=1) * kept_weights).sum(axis=1))
 
 
 class BestSingle(MetaModel):
@@ -102,6 +120,26 @@ class PeriodMean(MetaModel):
         return MeanBlend(np.average(by_period, axis=0, weights=recency))
 
 
+class TrimmedMean(MetaModel):
+    """An interquartile mean, in which the models that are about as good as the best weigh about the same.
+
+    A few periods tell a poor forecaster from a good one, but not a good one from another. And any of them can go far
+    astray in the next period, which trimming survives.
+    """
+
+    name = "trimmed mean"
+
+    def fit(self, train: TrainingSet) -> TrimmedMeanBlend:
+        losses = np.array([fold.model_losses for fold in train.folds])
+        errors = np.sqrt(losses) if type(train.scale.loss) is SquaredLoss else losses
+        log_errors = np.log(errors.clip(np.finfo(float).tiny)).mean(axis=0)  # so that a turbulent period counts no more
+        closeness = np.exp(-np.square((log_errors - log_errors.min()) / ERROR_TOLERANCE))
+        climbed = np.mean([hill_climb(fold.error_gram) for fold in train.folds], axis=0)
+        weights = (1 - CLIMBED_SHARE) * closeness / closeness.sum() + CLIMBED_SHARE * climbed
+        kept = np.flatnonzero(weights >= MIN_WEIGHT * weights.max())
+        return TrimmedMeanBlend(_spread_over(train, kept, weights[kept]))
+
+
 @dataclass(frozen=True)
 class RankMean(MetaModel):
     name = "rank mean"
@@ -152,6 +190,7 @@ BUILT_IN: tuple[MetaModel, ...] = (
     WeightedMean(),
     HillClimbing(),
     PeriodMean(),
+    TrimmedMean(),
     RankMean(),
     BoosterMetaModel(),
 )
@@ -166,5 +205,6 @@ class Family:
     WEIGHTED_MEAN = WeightedMean.name
     HILL_CLIMBING = HillClimbing.name
     PERIOD_MEAN = PeriodMean.name
+    TRIMMED_MEAN = TrimmedMean.name
     RANK_MEAN = RankMean.name
     BOOSTER = BoosterMetaModel.name

@@ -111,7 +111,7 @@ class Search:
         chosen = self._space.first_trials()[0]
         if not self._splits or (self._space.is_fixed and not self._space.has_choices):
             return chosen
-        if self._space.by_period:
+        if self._space.period_default:
             return self._choose_by_period(chosen, trials, seed)
         best = min([chosen, *self._run_trials(trials, seed)], key=self._mean_loss)
         # A sample favours meta-models with few parameters, so the smaller it is, the more it must show.

@@ -10,7 +10,7 @@ from foldstack.folds.folds import Folds, SplitKind
 from foldstack.stacking.families import BUILT_IN, Family
 from foldstack.stacking.meta_model import MetaModel, as_meta_model
 
-MIN_PERIODS = 3  # in which another meta-model must beat the period mean; it would win two by chance too often
+MIN_PERIODS = 3  # in which another meta-model must beat the default; it would win two by chance too often
 
 
 def _is_positive(value: Any) -> bool:
@@ -32,7 +32,7 @@ class Space:
     families: dict[str, MetaModel]  # by name
     distributions: dict[str, Any]  # Optuna's, by setting; a setting that is not here keeps its value
     is_fixed: bool = False  # the competitor named the meta-model, so no simpler blend may replace it
-    by_period: bool = False  # each fold counts as one observation, and the period mean is the one to beat
+    period_default: str | None = None  # if given, each fold counts as one observation, and this is the family to beat
 
     @classmethod
     def parse(cls, given: Any, meta: Any = None) -> "Space":
@@ -60,16 +60,15 @@ class Space:
         return cls(families, distributions, is_fixed=meta is not None)
 
     def suited_to(self, competition: Competition, folds: Folds) -> "Space":
-        """Without the families that cannot pay on this data. Unless it names one, few periods get the period mean."""
+        """Without the families that cannot pay on this data. Unless it names one, few periods get a cautious one."""
         space = self.filtered(lambda model: model.suits(competition))
         # Drift harms a regression's intercept and scale far more than it does a calibration.
         is_fragile = not competition.target.is_classification or folds.count <= MIN_PERIODS
         by_period = folds.count == 1 or (folds.kind is SplitKind.TIME and is_fragile)
         if not by_period or len(self.families) == 1:
             return space
-        return replace(
-            space, families={Family.PERIOD_MEAN: _meta_model(Family.PERIOD_MEAN)} | space.families, by_period=True
-        )
+        default = Family.PERIOD_MEAN if folds.forecast is None else Family.TRIMMED_MEAN
+        return replace(space, families={default: _meta_model(default)} | space.families, period_default=default)
 
     def filtered(self, is_wanted: Callable[[MetaModel], bool]) -> "Space":
         """Unchanged if nothing would be left, since the competitor then asked for exactly these."""
@@ -85,8 +84,8 @@ class Space:
         """Each family's, moved into the space. The very first is the one that the others must beat."""
         in_order = [model for model in BUILT_IN if model in self.families.values()]
         in_order += [model for model in self.families.values() if model not in in_order]
-        if self.by_period:
-            in_order.insert(0, self.families[Family.PERIOD_MEAN])
+        if self.period_default:
+            in_order.insert(0, self.families[self.period_default])
         trials: list[MetaModel] = []
         for family in in_order:
             for wanted in family.first_trials():
