@@ -19,7 +19,7 @@ WITHOUT_WEAK = 'def add_features(rows):\n    print("chatter")\n    return rows.d
 @pytest.fixture
 def run(contest, capsys, monkeypatch):
     """Returns what a run prints. The report is left out: it takes longer than these tests."""
-    monkeypatch.setattr("foldstack.commands.reporting.Reporter.finish", lambda *args, **kwargs: None)
+    monkeypatch.setattr("foldstack.report.report.write_report", lambda *args, **kwargs: None)
 
     def run(**options):
         capsys.readouterr()

@@ -17,7 +17,7 @@ def measure(contest, name="a", folder=None):
 
 @pytest.fixture
 def train(contest, monkeypatch):
-    monkeypatch.setattr("foldstack.commands.reporting.Reporter.finish", lambda *args, **kwargs: None)
+    monkeypatch.setattr("foldstack.report.report.write_report", lambda *args, **kwargs: None)
     return lambda: foldstack.run(contest.folder, jobs=1)
 
 

@@ -12,7 +12,7 @@ from helpers import rows, split
 
 from foldstack import load_competition, save_predictions, stack, train
 from foldstack.commands.report import report
-from foldstack.commands.reporting import Reporter
+from foldstack.commands.reporting import update_report
 from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.models import Linear
@@ -102,8 +102,7 @@ def test_its_failure_is_one_line_and_keeps_the_submission(contest, capsys):
     competition.folder.report.unlink()
     competition.folder.report.mkdir()
     capsys.readouterr()
-    with Reporter(competition.folder) as reporter:
-        reporter.finish(competition, ensure_folds(competition))
+    update_report(competition, ensure_folds(competition))
     (line,) = capsys.readouterr().out.splitlines()
     assert line.startswith("The report was not written") and competition.folder.submission.exists()
 
