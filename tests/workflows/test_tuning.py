@@ -237,6 +237,14 @@ def test_any_layout_keeps_its_comments_and_gets_the_parameters(contest, layout):
     assert script.name == "32_gb_tuned2.py"
 
 
+def test_a_call_that_grows_too_long_gets_a_line_for_each_argument():
+    parameters = {f"parameter_number_{number}": number for number in range(6)}
+    script = f"{HEAD}model = LightGBM(None, note='é', num_leaves=3)  # why\ntrain(model)\n"
+    text = tuned_text(script, LightGBM(note="é", num_leaves=3), parameters, "x", "")
+    added = "".join(f"    {name}={value},\n" for name, value in parameters.items())
+    assert f"model = LightGBM(\n    None,\n    note='é',\n    num_leaves=3,\n{added})  # why\n" in text
+
+
 def test_a_pipeline_gets_its_steps_parameters(contest):
     text = """
     from sklearn.linear_model import Ridge

@@ -19,6 +19,7 @@ from foldstack.training.spec import TrainSpec
 
 FIRST_NUMBER = 20  # the shipped base models lie below it
 STACK_NUMBER = 90  # where the folder has no script for the stack
+MAX_LINE_LENGTH = 120  # as in the shipped scripts
 TRAIN_NAMES = ("train", "foldstack.train", "fs.train")  # lightgbm.train is not ours
 MAIN_BLOCK = 'if __name__ == "__main__":\n    from foldstack import train\n\n    train(model)\n'
 
@@ -69,7 +70,20 @@ def tuned_text(text: str, model: Model, parameters: dict[str, Any], name: str, n
     assert isinstance(assignment.value, ast.Call)
     start, _ = _span(text, assignment)
     text = _with_keywords(text, assignment.value, parameters)
-    return text[:start] + comment + text[start:]
+    return text[:start] + comment + _with_first_call_wrapped(text[start:])
+
+
+def _with_first_call_wrapped(text: str) -> str:
+    """`text` begins with `model = Family(...)`. If that is one long line, each argument gets its own."""
+    assignment = ast.parse(text).body[0]
+    assert isinstance(assignment, ast.Assign | ast.AnnAssign) and isinstance(assignment.value, ast.Call)
+    call = assignment.value
+    start, end = _span(text, call)
+    if call.end_lineno != 1 or end <= MAX_LINE_LENGTH:
+        return text
+    arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+    lines = "".join(f"    {text[slice(*_span(text, argument))]},\n" for argument in arguments)
+    return f"{text[:start]}{ast.unparse(call.func)}(\n{lines}){text[end:]}"
 
 
 def _train_calls(tree: ast.AST) -> list[ast.Call]:
