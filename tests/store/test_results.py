@@ -250,6 +250,43 @@ def test_a_script_in_a_run_is_the_main_module_and_its_model_may_come_from_anothe
         assert (score(ready, "first") > 0.9) == (score(ready, "second") > 0.9) == is_good
 
 
+def test_a_script_keeps_the_modules_that_it_imported_while_it_waits_in_train(ready):
+    write(ready, "src/tools.py", "class Own: ...")
+    script = "import pickle, tools\n" + MODEL.format(column="x1", options="") + "pickle.dumps(tools.Own())"
+    for name in ("first", "second"):
+        write(ready, f"src/20_{name}.py", script)
+    assert run(ready)["models"] == ["first", "second"]
+
+
+@pytest.mark.parametrize("imported", ["20_first", "tools"])
+def test_a_module_that_trains_when_it_is_imported_is_refused_until_its_call_is_guarded(ready, capsys, imported):
+    unguarded = MODEL.format(column="x1", options="")
+    write(ready, f"src/{imported}.py", unguarded)
+    script = f"import foldstack, importlib\nfoldstack.train(importlib.import_module('{imported}').model)"
+    for name in ("second", "third"):
+        write(ready, f"src/21_{name}.py", script)
+    assert foldstack.run(ready.folder, jobs=1) == 1
+    assert f"{imported}.py calls train() while 21_second.py imports it" in capsys.readouterr().out
+    assert not (ready.folder / "oof/second").exists()
+    if imported == "20_first":
+        alone = subprocess.run([sys.executable, ready.folder / "src/21_second.py"], capture_output=True, text=True)
+        assert alone.returncode == 2 and "20_first.py calls train() while" in alone.stderr
+
+    write(ready, f"src/{imported}.py", unguarded.replace("\ntrain(", "\nif __name__ == '__main__': train("))
+    assert run(ready)["models"] == ["first", "second", "third"]
+
+
+def test_results_that_one_edit_supersedes_share_a_line(ready, capsys):
+    add_model(ready, "second", "x2")
+    write(ready, "src/features.py", "def add_features(rows):\n    return rows")
+    run(ready)
+    write(ready, "src/features.py", "def add_features(rows):\n    return rows.assign(z=rows.x1)")
+    run(ready)
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "oof/.history" in line]
+    assert line.startswith("first, second: ") and "features.py" in line
+    assert len(list(ready.folder.glob("oof/.history/*/*/run.json"))) == 2
+
+
 def test_a_script_that_saves_predictions_mends_them_and_takes_them_along_when_deleted(ready):
     save = "save_predictions('own', c.train.x2.rank(pct=True), c.test.x2.rank(pct=True))"
     write(ready, "src/30_own.py", f"from foldstack import *\nc = load_competition()\n{save}")

@@ -10,6 +10,7 @@ import inspect
 import math
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class ScriptRun:
         self.module = UserModule(path, FileLog(folder), vars(self._main))
         self._from_script: SimpleQueue[Arguments | _Ended] = SimpleQueue()
         self._to_script: SimpleQueue[Any] = SimpleQueue()
+        self._imported: dict[str, ModuleType] = {}
         self._is_paused = False
 
     def start(self, timeout: float = math.inf) -> Arguments | None:
@@ -85,7 +87,12 @@ class ScriptRun:
 
     def _step(self, release: Callable[[], None], timeout: float) -> Arguments | None:
         self._is_paused = False
-        with chdir(self.folder.root), working_in(self.folder), recording(self.module.log), _as_main(self._main):
+        with (
+            chdir(self.folder.root),
+            working_in(self.folder, self._imported),
+            recording(self.module.log),
+            _as_main(self._main),
+        ):
             release()
             try:
                 message = self._from_script.get(timeout=None if timeout == math.inf else max(0, timeout))
@@ -162,13 +169,32 @@ def stage(function: Callable[P, R]) -> Callable[P, R]:
         with exit_on_mistake() if runs_alone() else nullcontext():
             arguments = _bind(function, args, kwargs)
             run: ScriptRun | None = getattr(_thread, "run", None)
-            if run and run.stage_name == function.__name__ and find_folder(arguments["folder"]) == run.folder:
+            is_served = run and run.stage_name == function.__name__ and find_folder(arguments["folder"]) == run.folder
+            _refuse_call_during_import(function.__name__, would_pause=bool(is_served))
+            if run and is_served:
                 result: R = run._wait_for_result(arguments)
                 return result
             with recording(None):  # what the library reads is not the script's input
                 return function(*args, **kwargs)
 
     return call
+
+
+def _refuse_call_during_import(stage_name: str, would_pause: bool) -> None:
+    """An imported script's result would be saved as the importer's. A pause would block other imports of any module."""
+    script = calling_script()
+    if script is None:
+        return
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals is script.variables:
+            return
+        is_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__") is not None
+        file_name = Path(frame.f_code.co_filename).name
+        if is_import and (would_pause or NUMBERED.fullmatch(file_name)):
+            raise InputError(
+                f"{file_name} calls {stage_name}() while {script.path.name} imports it. "
+                f'In {file_name}, put that call under `if __name__ == "__main__":`.'
+            )
 
 
 def _bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:

@@ -76,15 +76,23 @@ def find_folder(given: str | Path | Folder | None = None) -> Folder:
 
 
 @contextmanager
-def working_in(folder: Folder) -> Iterator[None]:
-    """Let the competitor's code find its competition and import its neighbours, which are executed afresh."""
+def working_in(folder: Folder, modules: dict[str, ModuleType] | None = None) -> Iterator[None]:
+    """Let the competitor's code find its competition and import its neighbours, which are executed afresh.
+
+    Code that goes on after a pause passes the same `modules` each time, which keeps those that it has imported.
+    """
+    modules = {} if modules is None else modules
     finder = _SourceFinder(folder)
     _working_folders.append(folder)
     sys.path.insert(0, str(folder.src))
     sys.meta_path.insert(0, finder)
     try:
         with user_modules_hidden(folder):
-            yield
+            sys.modules.update(modules)
+            try:
+                yield
+            finally:
+                modules.update({name: sys.modules[name] for name in _user_modules(folder)})
     finally:
         sys.meta_path.remove(finder)
         sys.path.remove(str(folder.src))

@@ -156,10 +156,9 @@ def current_results(competition: "Competition", folds: "Folds") -> list[Result]:
         folder.note_shipped_in_use()
         results = list_results(folder, shared)
         _claim(folder, results)
-        for result in results:
-            if result.superseded:
-                say(f"{result.name}: {result.stale}; its result moves to {folder.history.relative_to(folder.root)}.")
-                _move_to_history(folder, result.name)
+        for reason in dict.fromkeys(result.stale for result in results if result.superseded):
+            names = [result.name for result in results if result.superseded and result.stale == reason]
+            _move_all_to_history(folder, names, reason)
         results = [result for result in results if not result.superseded]
         while _restore_any(folder, shared, results):  # one that is back may be the parent of another
             results = list_results(folder, shared)
@@ -187,10 +186,8 @@ def set_aside(folder: Folder, keep: set[str], retrain: set[str]) -> None:
     """Move all other results to the history. None that is current there comes back unasked, as if it were deleted."""
     with _lock(folder):
         shared = present_state(folder).shared
-        for result in list_results(folder, shared):
-            if result.name not in keep:
-                say(f"{result.name}: its result moves to {folder.history.relative_to(folder.root)}.")
-                _move_to_history(folder, result.name)
+        if others := [result.name for result in list_results(folder, shared) if result.name not in keep]:
+            _move_all_to_history(folder, others)
         for earlier in folder.history.glob("*/"):
             is_current = any(_matching(folder, path, earlier.name, shared) for path in earlier.iterdir())
             if earlier.name not in keep and (is_current or earlier.name in retrain):
@@ -361,6 +358,15 @@ def _install(folder: Folder, name: str, finished: Path) -> None:
     else:
         (folder.installed / name).unlink(missing_ok=True)
     finished.rename(destination)
+
+
+def _move_all_to_history(folder: Folder, names: list[str], reason: str | None = None) -> None:
+    """With one line on the console."""
+    why = f"{reason}; " if reason else ""
+    what = "its result moves" if len(names) == 1 else "their results move"
+    say(f"{', '.join(names)}: {why}{what} to {folder.history.relative_to(folder.root)}.")
+    for name in names:
+        _move_to_history(folder, name)
 
 
 def _move_to_history(folder: Folder, name: str) -> None:
