@@ -7,12 +7,14 @@ import sys
 import numpy as np
 import pytest
 from helpers import Contest, rows, split
+from saved_records import save_submission
 
 from foldstack import load_competition, status, train
 from foldstack.commands.stack import stack_command
 from foldstack.commands.status import status_command
 from foldstack.core.folder import Folder
 from foldstack.models import Linear
+from foldstack.store.submissions import submission_history
 
 SCRIPT = """from foldstack import train
 from foldstack.models import LightGBM
@@ -141,3 +143,9 @@ def test_a_metric_of_labels_shows_each_model_with_its_fitted_rule_and_a_submissi
     status_command(folder)
     for text in (capsys.readouterr().out, folder.report.read_text()):
         assert re.search(f"{model['cv_score']:.5f}.{{,12}}{fitted:.5f}", text) and "first_try" in text
+
+
+def test_submissions_are_in_the_order_in_which_they_were_made_in_any_time_zone(folder):
+    save_submission(folder, "a_later", 0.8, created="2027-01-02T09:00:00-05:00")
+    save_submission(folder, "b_earlier", 0.7, created="2027-01-02T12:00:00+01:00")
+    assert [record.id for record in submission_history(folder).values()] == ["b_earlier", "a_later"]

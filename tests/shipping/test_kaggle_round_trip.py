@@ -188,6 +188,8 @@ def test_a_score_comes_back_to_status_the_report_and_mlflow(trained, kaggle, mon
     failed_again = kaggle.submissions[0] | {"status": "ERROR", "date": "2027-01-03T10:00:00Z"}
     teammate = {"fileName": "theirs.csv", "status": "COMPLETE", "publicScore": "0.7", "date": "2027-01-01T10:00:00Z"}
     kaggle.submissions = [failed_again, scored, teammate]
+    for stray in ("._copied-from-a-mac.json", "damaged.json"):
+        (trained.folder / "submissions/history" / stray).write_text("{")
     listing = said(trained.cli(*SCORES))
     assert all(word in listing for word in ("0.81234", "theirs.csv", "error", f"{record['cv_score']:.5f}"))
     assert "0.81234" in said(trained.cli("status"))

@@ -11,6 +11,7 @@ from importlib import import_module
 from foldstack import __version__
 from foldstack.commands.kaggle_options import add_kaggle_verbs
 from foldstack.commands.options import add_competition_options, add_compute_options, given
+from foldstack.core.console import print_as_json
 from foldstack.core.errors import exit_on_mistake
 from foldstack.core.imports import import_without_gc
 
@@ -47,15 +48,15 @@ def build_parser() -> argparse.ArgumentParser:
     status = verb("status", "list the models and the submissions", function="status_command")
     status.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")
 
-    compare = verb("compare", "say whether B is better than A, beyond the noise", function="compare_command")
+    compare = verb("compare", "say whether B is better than A, beyond the noise")
     compare.add_argument("a", metavar="A", help="a result or a submission; NAME~1 is the one before NAME")
     compare.add_argument("b", metavar="B", nargs="?", help="likewise (default: compare A with the one before it)")
     compare.add_argument("--seeds", metavar="N", type=int, help="train both N more times, with other seeds")
     compare.add_argument("--repeats", metavar="N", type=int, help="the same, and on reshuffled folds")
-    importance = verb("importance", "rank a model's columns, and name those to drop", function="importance_command")
+    importance = verb("importance", "rank a model's columns, and name those to drop")
     importance.add_argument("name", metavar="NAME", help="a current result, such as lgbm")
     for each in (compare, importance):
-        each.add_argument("--json", dest="as_json", action="store_true", help="for programs to read")
+        each.add_argument("--json", dest="prints_result", action="store_true", help="for programs to read")
         add_compute_options(each)
 
     predict = verb("predict", "apply the saved models and the stack to new rows")
@@ -102,7 +103,11 @@ def _call(module: str, function: str, args: argparse.Namespace) -> object:
     if module in ("run", "tune", "predict") and not args.scheduler:
         import_module("foldstack.parallel.fork_server").start_workers_early()
     act = getattr(import_without_gc(f"foldstack.commands.{module}"), function)
-    return act(**given(args))
+    arguments = given(args)
+    if arguments.pop("prints_result", False):
+        print_as_json(partial(act, **arguments))
+        return None
+    return act(**arguments)
 
 
 def main() -> None:

@@ -1,11 +1,10 @@
 """Is one result or submission better than another?"""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from foldstack.competition.loading import load_competition
-from foldstack.core.console import format_score, output_to_stderr, say
+from foldstack.core.console import format_score, say
 from foldstack.core.errors import InputError
 from foldstack.core.folder import Folder
 from foldstack.evaluation.paired import Difference, PairedTest, Scored, finite_or_none
@@ -74,14 +73,6 @@ def compare(
         "confirmed_by": difference.confirmed_by,
         "runs": len(splits) + 1,
     }
-
-
-def compare_command(as_json: bool = False, **arguments: Any) -> None:
-    """`foldstack compare`."""
-    with output_to_stderr(as_json):
-        found = compare(**arguments)
-    if as_json:
-        print(json.dumps(found, indent=1))
 
 
 def _scored(test: PairedTest, saved: Saved, fits_rule: bool) -> Scored:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from foldstack.competition.loading import load_competition
-from foldstack.core.console import output_to_stderr, say, table
+from foldstack.core.console import say, table
 from foldstack.core.errors import InputError, suggestion
 from foldstack.core.folder import Folder
 from foldstack.core.user_code import user_modules_hidden
@@ -70,14 +70,6 @@ def importance(
         for column, each in found.items()
     ]
     return {"name": name, "metric": metric, "rows": len(permutation.rows), "columns": columns, "drop": drop}
-
-
-def importance_command(as_json: bool = False, **arguments: Any) -> None:
-    """`foldstack importance`."""
-    with output_to_stderr(as_json):
-        found = importance(**arguments)
-    if as_json:
-        print(json.dumps(found, indent=1))
 
 
 def _current_record(name: str, results: list[Result]) -> RunRecord:

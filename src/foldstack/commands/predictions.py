@@ -12,6 +12,7 @@ from foldstack.core.folder import Folder
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.store.external import with_ids
 from foldstack.store.predictions import PredictionReader, Predictions, read_predictions, write_predictions
+from foldstack.store.records import RECORD_FILE
 from foldstack.store.results import Result, install, record_loaded
 
 
@@ -44,7 +45,7 @@ def save_predictions(name: str, oof: Any, test: Any, folder: str | Path | Folder
     if not re.fullmatch(r"\w[\w .+-]*", name) or (home.oof / name).is_file():
         raise InputError(f"{name!r} cannot name a folder in oof/. Use letters, digits, spaces and . _ + -")
     directory = home.oof / name
-    if (directory / "run.json").exists():
+    if (directory / RECORD_FILE).exists():
         raise InputError(f"{directory} belongs to a model script. Save these predictions under another name.")
     with tempfile.TemporaryDirectory(dir=home.oof, prefix=".saving-") as scratch:
         draft = Path(scratch, name)

@@ -1,5 +1,6 @@
 """What the user reads: plain lines and tables, with a progress bar when there is a terminal."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -29,21 +30,18 @@ def _printable(text: str) -> str:
     return text
 
 
-@contextmanager
-def output_to_stderr(is_wanted: bool) -> Iterator[None]:
-    """Keeps stdout clean for --json, also of what workers and the competitor's code print."""
-    if not is_wanted:
-        yield
-        return
+def print_as_json(compute: Callable[[], object]) -> None:
+    """For --json. All that is printed meanwhile goes to stderr, also by workers and the competitor's code."""
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
-            yield
+            found = compute()
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)
+    print(json.dumps(found, indent=1))
 
 
 @contextmanager

@@ -7,6 +7,14 @@ from functools import cache
 from pathlib import Path
 
 
+def timestamp(created: str) -> int:
+    """In seconds since 1970; 0 for what is not a time."""
+    try:
+        return int(datetime.fromisoformat(created).timestamp())
+    except (TypeError, ValueError):
+        return 0
+
+
 def now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
 

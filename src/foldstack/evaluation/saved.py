@@ -1,7 +1,6 @@
 """The two things that can be compared, results and submissions: finding them by name, and scoring them."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +17,13 @@ from foldstack.stacking.scores import Scores
 from foldstack.store.predictions import read_one
 from foldstack.store.records import PREDICTION_FILES, RunRecord
 from foldstack.store.results import OTHER_SETTINGS, Result, checksum, read_run_record, shared_inputs
-from foldstack.store.submissions import SubmissionRecord, find_submission, submission_names
+from foldstack.store.submissions import (
+    SubmissionRecord,
+    find_submission,
+    read_submission_record,
+    submission_history,
+    submission_names,
+)
 
 OOF_FILE = PREDICTION_FILES[0]
 CURRENT_SUBMISSION = "submission"
@@ -126,9 +131,8 @@ def earlier_results(folder: Folder, name: str) -> list[Path]:
 
 
 def current_submission(folder: Folder) -> Saved | None:
-    with suppress(OSError, InputError):
-        return Saved(CURRENT_SUBMISSION, folder.stack_oof, SubmissionRecord.read(folder.submission_record))
-    return None
+    record = read_submission_record(folder.submission_record)
+    return Saved(CURRENT_SUBMISSION, folder.stack_oof, record) if record else None
 
 
 def _parse(name: str) -> tuple[str, int]:
@@ -146,12 +150,7 @@ def _submission(folder: Folder, name: str) -> Saved:
 def _earlier_submissions(folder: Folder, submission: Saved) -> list[str]:
     """Their ids, the last to be made first."""
     assert isinstance(submission.record, SubmissionRecord)
-    made = []
-    for path in folder.earlier_submissions.glob("[!.]*.json"):
-        with suppress(OSError, InputError):
-            record = SubmissionRecord.read(path)
-            made.append((record.created, path.stat().st_mtime_ns, record.id))  # `created` has whole seconds
-    ids = [each for _, _, each in sorted(made, reverse=True)]
+    ids = [record.id for record in reversed(submission_history(folder).values())]
     return ids[ids.index(submission.record.id) + 1 :] if submission.record.id in ids else []
 
 

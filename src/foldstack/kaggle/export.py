@@ -136,9 +136,8 @@ def _model_files(folder: Folder) -> list[Path]:
     """What `foldstack predict` reads, for only the models that the stack uses."""
     stack = load_stack(folder)
     models = saved_models(folder, stack.needs)
-    if stack.postprocess and not is_stack_script_unchanged(
-        folder
-    ):  # a pickled function can crash another version of Python
+    # A pickled function can crash another version of Python.
+    if stack.postprocess and not is_stack_script_unchanged(folder):
         raise InputError(
             "The kernel takes the stack's postprocess function from its script, and this stack was not made by "
             "the script as it is now. Pass the function to stack() in src/90_stack.py, and run `foldstack stack`."

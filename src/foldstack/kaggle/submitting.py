@@ -8,7 +8,7 @@ from foldstack.core.errors import InputError
 from foldstack.core.files import file_digest, read_record, write_record
 from foldstack.core.folder import Folder
 from foldstack.kaggle.client import call, call_for_json
-from foldstack.store.submissions import find_submission
+from foldstack.store.submissions import find_submission, submission_history
 
 TAG = re.compile(r"\[foldstack (\w+)\]")
 ACCEPTED = r"^(Submission ref: \d|Successfully submitted)"
@@ -56,8 +56,7 @@ def submit(competition: str, submission: dict[str, Any] | None, note: str, sourc
 
 def fetch_scores(folder: Folder, competition: str) -> bool:
     """Print Kaggle's list beside the CV scores, and save it. True when any of it is this folder's."""
-    local = [read_record(path) for path in folder.earlier_submissions.glob("*.json")]
-    cv_scores = {record["id"]: record["cv_score"] for record in local}
+    cv_scores = {record.id: record.cv_score for record in submission_history(folder).values()}
     scores = read_record(folder.leaderboard)["scores"] if folder.leaderboard.exists() else {}
     rows = []
     for entry in _list_submissions(competition):

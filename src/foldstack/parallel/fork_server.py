@@ -107,7 +107,7 @@ def take_server() -> ForkServer:
 
 @atexit.register
 def stop_early_workers() -> None:
-    """End an unused server. Call it once it is clear that there is nothing to compute on this machine."""
+    """End a server that was started early and never used."""
     while _early_servers:
         _early_servers.pop().close()
 

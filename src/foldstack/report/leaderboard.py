@@ -6,9 +6,10 @@ from typing import Any
 
 from foldstack.core.console import format_score, share
 from foldstack.core.folder import Folder
-from foldstack.report.records import Submission, is_number, read_submission_record, read_submissions, timestamp
+from foldstack.core.provenance import timestamp
+from foldstack.report.records import Submission, is_number, read_submissions
 from foldstack.store.results import PresentState, Result, list_results
-from foldstack.store.submissions import SubmissionRecord
+from foldstack.store.submissions import SubmissionRecord, read_submission_record
 
 Table = tuple[list[str], list[list[str]]]  # a header and rows
 

@@ -3,14 +3,14 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from foldstack.core.errors import InputError
 from foldstack.core.files import read_record_or_empty
 from foldstack.core.folder import Folder
-from foldstack.store.submissions import SubmissionRecord, submission_names
+from foldstack.core.provenance import timestamp
+from foldstack.store.records import CURVES_FILE, IMPORTANCES_FILE
+from foldstack.store.submissions import SubmissionRecord, submission_history, submission_names
 
 
 @dataclass(frozen=True)
@@ -45,39 +45,21 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def timestamp(created: str) -> int:
-    """In seconds since 1970; 0 for what is not a time."""
-    try:
-        return int(datetime.fromisoformat(created).timestamp())
-    except (TypeError, ValueError):
-        return 0
-
-
 def competition_name(folder: Folder) -> str:
     return folder.root.name.lstrip(".") or "competition"
-
-
-def read_submission_record(path: Path) -> SubmissionRecord | None:
-    try:
-        return SubmissionRecord.read(path)
-    except (OSError, InputError):
-        return None
 
 
 def read_submissions(folder: Folder, current: SubmissionRecord | None) -> list[Submission]:
     """Oldest first."""
     leaderboard_scores = read_record_or_empty(folder.leaderboard).get("scores", {})
     ids_by_name, submissions = submission_names(folder), []
-    for path in sorted(folder.earlier_submissions.glob("[!.]*.json")):
-        record = read_submission_record(path)
-        if record is None:
-            continue
+    for path, record in submission_history(folder).items():
         file = path.with_suffix(".csv").relative_to(folder.root).as_posix()
         scores = leaderboard_scores.get(record.id, {})
         is_current = current is not None and record.id == current.id
         names = tuple(name for name, its_id in ids_by_name.items() if its_id == record.id)
         submissions.append(Submission(record, file, scores.get("public"), scores.get("private"), is_current, names))
-    return sorted(submissions, key=lambda submission: timestamp(submission.record.created))
+    return submissions
 
 
 def read_studies(folder: Folder) -> list[Study]:
@@ -110,13 +92,13 @@ def finished_trials(trials: list[dict[str, Any]]) -> list[FinishedTrial]:
 
 def read_importances(directory: Path) -> dict[str, float]:
     """A model's importances, as shares by original column."""
-    shares = read_record_or_empty(directory / "importances.json").get("importances") or {}
+    shares = read_record_or_empty(directory / IMPORTANCES_FILE).get("importances") or {}
     return {name: share for name, share in shares.items() if is_number(share)}
 
 
 def read_learning_curves(directory: Path) -> tuple[list[list[float]], list[int]]:
     """For each fold, the validation loss at each step, and the number of steps that the model kept."""
-    stored = read_record_or_empty(directory / "curves.json")
+    stored = read_record_or_empty(directory / CURVES_FILE)
     curves, steps_kept = [], []
     for curve, steps in zip(stored.get("curves", []), stored.get("rounds", []), strict=False):
         if curve:

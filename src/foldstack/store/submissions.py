@@ -9,6 +9,7 @@ from foldstack.core.errors import InputError, suggestion
 from foldstack.core.files import bytes_digest, read_record, read_record_or_empty, write_bytes, write_record
 from foldstack.core.fingerprint import SCRIPT, Fingerprint, is_code
 from foldstack.core.folder import LAST_STAGE, Folder
+from foldstack.core.provenance import timestamp
 
 MIN_ID_LENGTH = 4
 
@@ -63,6 +64,23 @@ class SubmissionRecord:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def read_submission_record(path: Path) -> SubmissionRecord | None:
+    """None if it is missing or damaged."""
+    try:
+        return SubmissionRecord.read(path)
+    except (OSError, InputError):
+        return None
+
+
+def submission_history(folder: Folder) -> dict[Path, SubmissionRecord]:
+    """Every submission's record by its path, oldest first. A damaged one is left out."""
+    paths = sorted(folder.earlier_submissions.glob("[!.]*.json"))
+    records = {path: record for path in paths if (record := read_submission_record(path))}
+    # `created` has whole seconds, so the file's own time breaks a tie.
+    in_order = sorted(records, key=lambda path: (timestamp(records[path].created), path.stat().st_mtime_ns))
+    return {path: records[path] for path in in_order}
 
 
 def is_stack_script_unchanged(folder: Folder) -> bool:

@@ -12,8 +12,9 @@ from mlflow.entities import Metric, Param, RunTag
 
 from foldstack.core.files import digest
 from foldstack.core.folder import Folder
+from foldstack.core.provenance import timestamp
 from foldstack.report.leaderboard import Leaderboard, load_leaderboard
-from foldstack.report.records import competition_name, timestamp
+from foldstack.report.records import competition_name
 from foldstack.store.results import PresentState
 from foldstack.tracking.database import PARENT_TAG, all_runs, find_experiment, log_files, open_client
 from foldstack.tracking.runs import KINDS_WITH_FILES, RunSpec, list_runs
