@@ -107,6 +107,15 @@ def test_its_failure_is_one_line_and_keeps_the_submission(contest, capsys):
     assert line.startswith("The report was not written") and competition.folder.submission.exists()
 
 
+def test_a_cut_file_of_the_stacks_predictions_costs_only_its_section(contest):
+    stacked(contest, BASE, "auc")
+    competition = load_competition(contest.folder)
+    folder = competition.folder
+    folder.stack_oof.write_bytes(folder.stack_oof.read_bytes()[:200])
+    write_report(competition, ensure_folds(competition), force=True)
+    assert "Models" in headings(folder.report.read_text()) and "Run `foldstack run`" in folder.report.read_text()
+
+
 def test_a_submission_for_other_data_is_not_described_as_current(contest):
     stacked(contest, BASE, "auc")
     contest.write(*split(rows(900)))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from foldstack.competition.competition import Competition
+from foldstack.core.files import ends_like_parquet
 from foldstack.folds.folds import Folds
 from foldstack.report.data_warnings import DataChecks, check_data
 from foldstack.report.leaderboard import Leaderboard, ModelEntry, load_leaderboard
@@ -40,12 +41,13 @@ class ReportData:
     def has_stack_oof(self) -> bool:
         """Whether the stack's out-of-fold predictions are there, and come from models that are still current."""
         competition, stack = self.competition, self.leaderboard.stack
-        if stack is None or stack.metric != competition.metric.name or not competition.folder.stack_oof.exists():
+        path = competition.folder.stack_oof
+        if stack is None or stack.metric != competition.metric.name or not ends_like_parquet(path):
             return False
         needed = {name for name, weight in stack.weights.items() if weight}
         current = {model.name for model in self.leading_models if model.weight is not None}
         # External predictions do not say which data they are for, so the file's shape has to.
-        saved = pq.read_metadata(competition.folder.stack_oof)
+        saved = pq.read_metadata(path)
         fits_data = saved.num_rows == len(competition.y) and saved.schema.names[1:] == list(competition.target.outputs)
         return needed <= current and fits_data
 
