@@ -43,6 +43,13 @@ def test_many_to_one(contest, key, settings):
     assert "Joined shops.csv by 'shop_id' (2 columns)." in found.describe()
 
 
+@pytest.mark.parametrize("name", ["mine.csv", "input/mine.csv"])
+def test_the_fold_file_in_use_is_no_side_table(contest, name):
+    folds = MAIN[:400][["id"]].assign(fold=lambda table: table.id % 3)
+    described = load(contest, f'folds = "{name}"', mine=folds, other=folds).describe()
+    assert "mine.csv" not in described and "Not joined: 'other.csv'" in described
+
+
 def test_a_key_of_two_columns_in_another_spelling(contest):
     prices = MAIN[["shop_id", "date"]].assign(date=MAIN.date.dt.strftime("%d.%m.%Y"), price=MAIN.id * 2.0)
     assert all_rows(load(contest, prices=prices[::-1])).prices_price.tolist() == prices.price.tolist()

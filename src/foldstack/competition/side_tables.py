@@ -137,6 +137,8 @@ def _candidates(
 ) -> list[tuple[tuple[Source, Source], str]]:
     """Each side table's file for train and for test, with the reason to leave it unread, if there is one."""
     used = {*tables.sources, *(find_source(folder, name) for name in settings.extra)}
+    if isinstance(settings.folds, str) and (fold_file := folder.own_fold_file(settings.folds)):
+        used |= {Source(fold_file)} - given.keys()
     sources = [source for source in list_sources(folder) if source not in used]
     by_stem = {source.stem: source for source in sources}
     per_folder = Counter(relative_name(source, folder.input).rpartition("/")[0] for source in sources)

@@ -93,6 +93,10 @@ class Folder:
     def folds(self) -> Path:
         return self.oof / "folds.csv"
 
+    def own_fold_file(self, name: str) -> Path | None:
+        """The file that the `folds` setting names."""
+        return next((path for path in (self.root / name, self.input / name) if path.is_file()), None)
+
     @property
     def plan(self) -> Path:
         """What the clock decided in runs with a budget."""

@@ -18,9 +18,8 @@ from foldstack.io.raw_table import RawTable
 
 def own_fold_file(competition: Competition) -> Path:
     folder, name = competition.folder, str(competition.settings.folds)
-    for path in (folder.root / name, folder.input / name):
-        if path.is_file():
-            return path
+    if path := folder.own_fold_file(name):
+        return path
     raise InputError(
         f"folds is {name!r}, which is no file in {folder.root} or its input/. "
         f"Give a count such as {Settings.folds}, or a table of {competition.id_column!r} and 'fold'."
