@@ -13,6 +13,7 @@ from foldstack.folds.forecast import Forecast
 from foldstack.folds.times import TimeAxis, TimeForm
 from foldstack.forecasting.history import History, Timeline, nan_median
 from foldstack.forecasting.local import exponential_smoothing, seasonal_naive
+from foldstack.forecasting.shocks import chance_bias, find_shocks
 from foldstack.forecasting.statistics import Statistics, calendar_features
 
 SERIES = pd.DataFrame({"store": list("aabb"), "item": list("xyxy")})
@@ -114,6 +115,15 @@ def test_one_abnormal_year_does_not_become_the_season(is_logged, length):
         return np.abs(np.mean(Statistics(history, is_logged).smoothing - normal[year_later]))
 
     assert bias(timeline) < 0.5 * bias(replace(timeline, version=1))
+
+
+@pytest.mark.parametrize(("length", "share"), [(36, 0.5), (324, 0.1)])
+def test_a_steady_error_is_no_shock_and_is_believed_as_the_history_grows(length, share):
+    timeline = timeline_of(length=length, horizon=9)
+    history = history_of(timeline, np.ones(len(timeline.steps))).take(np.flatnonzero(timeline.steps <= 0))
+    errors = 1.0 * history.horizon
+    assert not find_shocks(history, errors).any()
+    assert np.allclose(chance_bias(history, errors), share * errors)
 
 
 @given(st.lists(st.lists(st.none() | st.integers(-9, 9), min_size=4, max_size=4), min_size=1, max_size=5))

@@ -15,7 +15,7 @@ from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
 from foldstack.features.views import View
 from foldstack.forecasting.history import first_known
-from foldstack.forecasting.shocks import find_shocks, training_weights
+from foldstack.forecasting.shocks import chance_bias, find_shocks, training_weights
 from foldstack.metrics.losses import Loss
 
 MIN_NEW_SERIES_SHARE = 0.01  # of test's rows; with fewer, the first row of each series is only noise to learn from
@@ -167,13 +167,13 @@ def _shocks_and_weights(fold: TrainingFold, values: BaselineValues) -> dict[str,
     rows = fold.rows[is_learnable]
     history = fold.statistics[0].history.take(rows)
     errors = values.residuals(data.transform.forward(fold.y)[is_learnable], rows)
-    shocks, weights = values.shocks.copy(), values.weights.copy()
-    shocks[rows] = np.column_stack([find_shocks(history, of_target) for of_target in errors.T])
-    weights[rows] = np.mean([training_weights(history, of_target) for of_target in shocks[rows].T], axis=0)
-    forecast = history.forecast
-    if set(data.columns) - {data.id_column, *forecast.axis.columns, *forecast.keys}:
-        shocks = values.shocks  # a covariate such as a price may explain them
-    return {"shocks": shocks, "weights": weights}
+    shocks = np.column_stack([find_shocks(history, of_target) for of_target in errors.T])
+    removed, weights = values.shocks.copy(), values.weights.copy()
+    weights[rows] = np.mean([training_weights(history, of_target) for of_target in shocks.T], axis=0)
+    covariates = set(data.columns) - {data.id_column, *history.forecast.axis.columns, *history.forecast.keys}
+    if not covariates:  # one such as a price may explain a shock
+        removed[rows] = shocks + np.column_stack([chance_bias(history, of_target) for of_target in errors.T])
+    return {"shocks": removed, "weights": weights}
 
 
 def _given_values(fold: TrainingFold, baseline: Baseline) -> np.ndarray:

@@ -12,6 +12,7 @@ from foldstack.forecasting.history import History
 BLOCKS_PER_HORIZON = 8  # a period is a block of steps, forecast from a block of horizons
 MIN_PERIOD_STEPS = 6  # anything shorter is left to the model, since holidays do repeat
 PRIOR_ROWS = 5  # a period with this many rows is believed by half
+PRIOR_HORIZONS = 4  # so is the baseline's bias, after a history of this many horizons
 HALVING_SHOCK = 3  # times the median one halves a row's weight, as under a Student's t loss
 FIRST_YEAR_WEIGHT = 0.1
 
@@ -19,20 +20,29 @@ FIRST_YEAR_WEIGHT = 0.1
 def find_shocks(history: History, errors: np.ndarray) -> np.ndarray:
     """For each row, how far the median error of its period lies from that of all periods at its horizon."""
     period_steps = max(_block(history), MIN_PERIOD_STEPS)
-    horizons, series = _horizon_blocks(history), pd.Series(errors)
-    by_period = series.groupby([horizons, history.steps // period_steps])
+    by_period = pd.Series(errors).groupby([_horizon_blocks(history), history.steps // period_steps])
     counts = by_period.transform("count")
-    shocks = by_period.transform("median") - series.groupby(horizons).transform("median")
+    shocks = by_period.transform("median") - _median_by_horizon(history, errors)
     return (shocks * counts / (counts + PRIOR_ROWS)).fillna(0).to_numpy()
+
+
+def chance_bias(history: History, errors: np.ndarray) -> np.ndarray:
+    """The part of the median error at each row's horizon that a history of few horizons leaves to chance."""
+    horizon_count = history.panel.values.shape[1] / history.forecast.horizon
+    return np.nan_to_num(_median_by_horizon(history, errors)) * PRIOR_HORIZONS / (horizon_count + PRIOR_HORIZONS)
 
 
 def training_weights(history: History, shocks: np.ndarray) -> np.ndarray:
     """Low for rows unlike test's: those in a shock, and those without a year of history, if test has it."""
-    usual = pd.Series(np.abs(shocks)).groupby(_horizon_blocks(history)).transform("median").to_numpy()
+    usual = _median_by_horizon(history, np.abs(shocks))
     sizes = np.divide(shocks, HALVING_SHOCK * usual, out=np.zeros_like(shocks), where=usual > 0)
     panel, year = history.panel, history.forecast.year
     is_in_first_year = (history.origins - panel.first_step < year - 1) & (0 < year < panel.values.shape[1])
     return np.where(is_in_first_year, FIRST_YEAR_WEIGHT, 1) / (1 + sizes**2)
+
+
+def _median_by_horizon(history: History, values: np.ndarray) -> np.ndarray:
+    return pd.Series(values).groupby(_horizon_blocks(history)).transform("median").to_numpy()
 
 
 def _block(history: History) -> int:
