@@ -11,6 +11,7 @@ from foldstack.models.forecasters import ExponentialSmoothing, GlobalBooster, Se
 from foldstack.models.gaussian_process import GaussianProcess
 from foldstack.models.lightgbm import LightGBM
 from foldstack.models.linear import Linear
+from foldstack.models.local_gaussian_process import LocalGaussianProcess
 from foldstack.models.mlp import MLP
 from foldstack.models.sklearn import KNN, SVM, AdaBoost, ExtraTrees, GradientBoosting, RandomForest, Tree
 from foldstack.models.transformer import Transformer
@@ -37,6 +38,7 @@ __all__ = [
     "GradientBoosting",
     "LightGBM",
     "Linear",
+    "LocalGaussianProcess",
     "Model",
     "ModelSkipped",
     "RandomForest",

@@ -3,7 +3,8 @@
 benchmarks/gaussian_process.py compares the two.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +13,16 @@ import numpy as np
 from foldstack.core.serialization import stored_as
 from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.features.views import View
-from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, FoldSize, Model, require_at_most
+from foldstack.models.base import (
+    EarlyStopping,
+    FitContext,
+    FitResult,
+    Fitted,
+    FoldSize,
+    LabelledRows,
+    Model,
+    require_at_most,
+)
 
 CHUNK_ROWS = 512
 SAMPLE_ROWS = 5000
@@ -23,6 +33,9 @@ INITIAL_DISTANCE = 0.7  # of a typical row from the mean, in length scales
 LEARNING_RATE, BETA_1, BETA_2 = 0.25, 0.7, 0.9  # Adam's, with short memories since there are few updates
 MIN_PROBABILITY = 0.003
 SHARPNESS = (0.8, 1, 1.2, 1.5, 2, 2.5, 3.2, 4)  # the exponents that are tried on the probabilities
+
+# For each pair of points: the kernel, and minus its derivative by the distance over the distance.
+Covariance = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class GaussianProcess(Model):
@@ -64,9 +77,7 @@ class GaussianProcess(Model):
         targets = (y - mean) / scale
 
         kernel = self._learn_kernel(x, targets, rng)
-        centres = x[rng.permutation(len(x))[: self.parameters["centres"]]]
-        coefficients = kernel.solve(x, targets, weights, centres) * scale
-        fitted = FittedGaussianProcess(kernel.scales, centres, coefficients, mean, context.n_classes)
+        fitted = self._posterior(kernel, LabelledRows(x, targets * scale, weights), mean, context.n_classes, rng)
 
         # An iteration is one exponent. The posterior mean is the costly part, and is the same for all of them.
         stopping = EarlyStopping(context, obey_deadline=False)
@@ -79,13 +90,14 @@ class GaussianProcess(Model):
 
     def _learn_kernel(self, x: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> "Kernel":
         """Adam, on the logarithms of the columns' scales and of the noise."""
-        (rows, columns), updates = x.shape, self.parameters["updates"]
+        columns, updates = x.shape[1], self.parameters["updates"]
         initial_scale = INITIAL_DISTANCE / np.sqrt(x[:SAMPLE_ROWS].var(axis=0, dtype=float).sum() + 1e-6)
         logs = np.log(np.append(np.full(columns, initial_scale), INITIAL_NOISE))
         first_moment, second_moment = np.zeros((2, len(logs)))
         for update in range(1, updates + 1):
-            batch = rng.choice(rows, min(rows, self.parameters["batch_size"]), replace=False)
-            gradient = Kernel.from_logs(logs).likelihood_gradient(x[batch], targets[batch])
+            kernel = Kernel.from_logs(logs)
+            batch = self._batch(x, kernel, rng)
+            gradient = kernel.likelihood_gradient(x[batch], targets[batch], self.covariance)
             gradient[:-1] -= self.parameters["evenness"] * (logs[:-1] - logs[:-1].mean())
             first_moment = BETA_1 * first_moment + (1 - BETA_1) * gradient
             second_moment = BETA_2 * second_moment + (1 - BETA_2) * gradient**2
@@ -94,6 +106,22 @@ class GaussianProcess(Model):
             learning_rate = LEARNING_RATE * (1.1 - update / updates)
             logs += learning_rate * first_moment / (1 - BETA_1**update) / magnitude
         return Kernel.from_logs(logs)
+
+    @property
+    def covariance(self) -> "Covariance":
+        return _matern
+
+    def _batch(self, x: np.ndarray, kernel: "Kernel", rng: np.random.Generator) -> np.ndarray:
+        """The rows for one update."""
+        return rng.choice(len(x), min(len(x), self.parameters["batch_size"]), replace=False)
+
+    def _posterior(
+        self, kernel: "Kernel", centred: LabelledRows, mean: np.ndarray, n_classes: int, rng: np.random.Generator
+    ) -> "Posterior":
+        assert centred.weights is not None
+        centres = centred.x[rng.permutation(len(centred.x))[: self.parameters["centres"]]]
+        coefficients = kernel.solve(centred.x, centred.y, centred.weights, centres)
+        return FittedGaussianProcess(kernel.scales, mean, n_classes, centres, coefficients)
 
     def check(self, size: FoldSize) -> None:
         require_at_most(size.rows, 200_000, "rows")
@@ -114,12 +142,13 @@ class Kernel:
     def from_logs(cls, logs: np.ndarray) -> "Kernel":
         return cls(np.exp(logs[:-1]), float(np.exp(logs[-1])) + MIN_NOISE)
 
-    def likelihood_gradient(self, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def likelihood_gradient(self, x: np.ndarray, targets: np.ndarray, function: Covariance) -> np.ndarray:
         """Of the log marginal likelihood per target, by the logs of the scales and noise, at the best variance."""
         from scipy.linalg import lapack
 
         points = x * self.scales
-        covariance, decay = _matern(points, points)
+        points -= points.mean(axis=0)  # so that rounding spoils no short distance
+        covariance, decay = function(points, points)
         covariance[np.diag_indices(len(x))] += self.noise
         cholesky = lapack.dpotrf(covariance.T, overwrite_a=True)[0]
         triangle = lapack.dpotri(cholesky, overwrite_c=True)[0]
@@ -139,7 +168,7 @@ class Kernel:
         points, root_weights = centres * self.scales, np.sqrt(weights)[:, None]
         gram = (self.noise * _matern(points, points)[0]).T
         moments = np.zeros((len(points), targets.shape[1]))
-        for chunk in _chunks(len(x)):
+        for chunk in chunks(len(x)):
             covariance = _matern(x[chunk] * self.scales, points)[0]
             covariance *= root_weights[chunk]
             gram = blas.dsyrk(1.0, covariance.T, 1.0, gram, overwrite_c=True)
@@ -148,12 +177,18 @@ class Kernel:
         return np.asarray(cho_solve(cho_factor(gram, overwrite_a=True), moments))
 
 
+def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Between all pairs of rows."""
+    squares = (-2 * left) @ right.T
+    squares += np.square(left).sum(axis=1, keepdims=True)
+    squares += np.square(right).sum(axis=1)
+    return np.asarray(np.abs(squares, out=squares))
+
+
 def _matern(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair at a distance d: the kernel (1 + d) exp(-d), and exp(-d), which its gradient needs."""
-    distance = (-2 * left) @ right.T
-    distance += np.square(left).sum(axis=1, keepdims=True)
-    distance += np.square(right).sum(axis=1)
-    np.sqrt(np.abs(distance, out=distance), out=distance)
+    """At a distance d, the kernel is (1 + d) exp(-d)."""
+    distance = squared_distances(left, right)
+    np.sqrt(distance, out=distance)
     decay = np.negative(distance)
     np.exp(decay, out=decay)
     distance += 1
@@ -161,19 +196,19 @@ def _matern(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return distance, decay
 
 
-def _chunks(rows: int) -> list[slice]:
+def chunks(rows: int) -> list[slice]:
     return [slice(start, start + CHUNK_ROWS) for start in range(0, max(1, rows), CHUNK_ROWS)]
 
 
-@stored_as("gaussian_process")
 @dataclass(frozen=True)
-class FittedGaussianProcess(Fitted):
+class Posterior(Fitted):
     scales: np.ndarray
-    centres: np.ndarray
-    coefficients: np.ndarray
     mean: np.ndarray
     n_classes: int
-    sharpness: float = 1
+    sharpness: float = field(default=1, kw_only=True)
+
+    def posterior_mean(self, x: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
     def truncated(self, iterations: int) -> Self:
         return replace(self, sharpness=SHARPNESS[iterations - 1])
@@ -188,7 +223,14 @@ class FittedGaussianProcess(Fitted):
             return np.asarray(powers / powers.sum(axis=1, keepdims=True))
         return np.asarray(powers / (powers + (1 - values).clip(MIN_PROBABILITY, 1) ** self.sharpness))
 
+
+@stored_as("gaussian_process")
+@dataclass(frozen=True)
+class FittedGaussianProcess(Posterior):
+    centres: np.ndarray
+    coefficients: np.ndarray
+
     def posterior_mean(self, x: np.ndarray) -> np.ndarray:
         points = self.centres * self.scales
-        pieces = [_matern(x[chunk] * self.scales, points)[0] @ self.coefficients for chunk in _chunks(len(x))]
+        pieces = [_matern(x[chunk] * self.scales, points)[0] @ self.coefficients for chunk in chunks(len(x))]
         return np.asarray(np.concatenate(pieces) + self.mean)

@@ -8,26 +8,30 @@ from typing import Any, Self
 
 import numpy as np
 
+from foldstack.core.errors import InputError
 from foldstack.core.serialization import stored_as
 from foldstack.features.baselines import AUTO_BASELINE
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import EarlyStopping, FitContext, FitResult, Fitted, Model, probabilities
+from foldstack.models.optimisers import AdamW, Muon
 
 CHECKPOINTS = 12  # evenly spaced points at which the net is validated, and to which it can be truncated
 PATIENCE = 3  # in checkpoints
-MIN_UPDATES = 300
+MIN_BATCH_SIZE = 32
+# By optimiser: the fewest updates in all, and in an epoch. Without them, little data would barely train.
+MIN_UPDATES = {"adamw": (300, 32), "muon": (144, 16)}
 WARM_UP = 0.1  # the share of updates in which the learning rate rises
 AVERAGE_EVERY = 4  # updates between two steps of the moving average
 AVERAGE_SPAN = 1 / 16  # the share of all updates that the moving average remembers
 HUBER_DELTA = 0.05  # in standard deviations; below this the absolute loss is smoothed to a parabola
-BETA_1, BETA_2 = 0.9, 0.99  # Adam's decay rates; the step relies on 1 - BETA_1 == sqrt(1 - BETA_2)
+SCALE_RATE = 8  # times the learning rate, for the scales of the inputs
 PREDICTION_ROWS = 1024
 IMPORTANCE_ROWS = 2000
 
 
 class MLP(Model):
-    """ReLU layers with dropout, AdamW on a one-cycle schedule, and a moving average of the weights.
+    """ReLU layers with dropout, a one-cycle schedule, and a moving average of the weights.
 
     Args:
         view: The form of the features; `View.BINNED` by default.
@@ -37,7 +41,9 @@ class MLP(Model):
         learning_rate: The peak of the schedule.
         dropout: The share of hidden units that each row loses in training.
         input_dropout: The same for the inputs.
-        weight_decay: AdamW's decoupled weight decay.
+        weight_decay: Decoupled, as in AdamW.
+        optimiser: "adamw", or "muon" for the hidden layers, which needs fewer and larger batches.
+        scale_inputs: Learn a scale for each input, quickly, so that the net soon ignores the useless ones.
     """
 
     view = View.BINNED
@@ -57,7 +63,11 @@ class MLP(Model):
         dropout: float = 0.15,
         input_dropout: float = 0.0,
         weight_decay: float = 0.05,
+        optimiser: str = "adamw",
+        scale_inputs: bool = False,
     ) -> None:
+        if optimiser not in MIN_UPDATES:
+            raise InputError(f"MLP has no optimiser {optimiser!r}. Give one of {', '.join(map(repr, MIN_UPDATES))}.")
         super().__init__(
             view,
             hidden=tuple(hidden),
@@ -67,6 +77,8 @@ class MLP(Model):
             dropout=dropout,
             input_dropout=input_dropout,
             weight_decay=weight_decay,
+            optimiser=optimiser,
+            scale_inputs=scale_inputs,
         )
 
     def fit(self, context: FitContext) -> FitResult:
@@ -78,7 +90,7 @@ class MLP(Model):
         network = Network(sizes, self.parameters["input_dropout"], self.parameters["dropout"], batch_size, rng)
         if context.n_classes:
             network.layers[-1][1][:] = _prior_logits(targets, context.n_classes)
-        optimiser = AdamW(network.weights, self.parameters["weight_decay"])
+        optimisers = self._optimisers(network)
         fitted, stopping = FittedMLP(sizes, [], context.n_classes), EarlyStopping(context, PATIENCE)
 
         unseen, average = np.arange(0), network.weights.copy()
@@ -90,31 +102,49 @@ class MLP(Model):
             outputs = network.forward(x[rows])
             batch_weights = None if row_weights is None else row_weights[rows]
             network.backward(loss_gradient(outputs, targets[rows], batch_weights, context))
-            optimiser.step(network.gradient, _one_cycle(update, updates) * self.parameters["learning_rate"])
+            learning_rate = _one_cycle(update, updates) * self.parameters["learning_rate"]
+            for optimiser, gradient, factor in optimisers:
+                optimiser.step(gradient, factor * learning_rate)
             if update % AVERAGE_EVERY == 0:
-                average += max(least_new_share, AVERAGE_EVERY / update) * (network.weights - average)
+                average += max(least_new_share, AVERAGE_EVERY / update) * (network.scaled_weights() - average)
             if update % (updates // CHECKPOINTS) == 0:
                 fitted.checkpoints.append(average.copy())
                 if stopping.should_stop(context.validation_loss(partial(fitted.predict, precision=np.float32))):
                     break
-        importances = np.linalg.norm(network.layers[0][0], axis=1) * x[:IMPORTANCE_ROWS].std(axis=0)
+        importances = np.linalg.norm(network.first_matrix(), axis=1) * x[:IMPORTANCE_ROWS].std(axis=0)
         return FitResult(fitted, stopping, importances)
 
+    def _optimisers(self, network: "Network") -> list[tuple[AdamW | Muon, np.ndarray, float]]:
+        """Each with its gradient, and its factor on the learning rate."""
+        weight_decay = self.parameters["weight_decay"]
+        *hidden, last = zip(
+            _blocks(network.weights, network.sizes), _blocks(network.gradient, network.sizes), strict=True
+        )
+        hidden_optimiser = Muon if self.parameters["optimiser"] == "muon" else AdamW
+        optimisers = [(hidden_optimiser(weights, weight_decay), gradient, 1.0) for weights, gradient in hidden]
+        optimisers.append((AdamW(last[0], weight_decay), last[1], 1.0))
+        if self.parameters["scale_inputs"]:
+            optimisers.append((AdamW(network.scales, weight_decay=0), network.scale_gradient, SCALE_RATE))
+        return optimisers
+
     def schedule(self, rows: int) -> tuple[int, int]:
-        """The batch size and the number of updates. Without a floor on updates, little data would barely train."""
-        batch_size = min(self.parameters["batch_size"], max(32, rows // 32), rows)
-        updates = max(MIN_UPDATES, self.parameters["epochs"] * rows / batch_size)
+        """The batch size and the number of updates."""
+        min_updates, min_batches = MIN_UPDATES[self.parameters["optimiser"]]
+        batch_size = min(self.parameters["batch_size"], max(MIN_BATCH_SIZE, rows // min_batches), rows)
+        updates = max(min_updates, self.parameters["epochs"] * rows / batch_size)
         multiple = CHECKPOINTS * AVERAGE_EVERY
-        return batch_size, int(updates // multiple) * multiple
+        return batch_size, round(updates / multiple) * multiple
 
     def space(self, trial: Any) -> dict[str, Any]:
+        is_muon = self.parameters["optimiser"] == "muon"
+        lowest_rate, highest_rate = (0.008, 0.04) if is_muon else (0.001, 0.008)
         width = trial.suggest_int("width", 128, 384, step=64)
         return {
             "hidden": (width, *[width // 2] * trial.suggest_int("more_layers", 1, 2)),
-            "learning_rate": trial.suggest_float("learning_rate", 0.001, 0.008, log=True),
+            "learning_rate": trial.suggest_float("learning_rate", lowest_rate, highest_rate, log=True),
             "dropout": trial.suggest_float("dropout", 0.0, 0.4, step=0.05),
             "input_dropout": trial.suggest_float("input_dropout", 0.0, 0.15, step=0.05),
-            "weight_decay": trial.suggest_float("weight_decay", 0.05, 2.0, log=True),
+            "weight_decay": trial.suggest_float("weight_decay", 0.3 if is_muon else 0.05, 2.0, log=True),
         }
 
 
@@ -142,14 +172,17 @@ def _one_cycle(update: int, updates: int) -> float:
     return min(update / (WARM_UP * updates), 1.02 - update / updates)
 
 
-def _layers(flat: np.ndarray, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each layer's matrix and bias, as views of one vector that the optimiser updates in a single pass."""
-    layers, start = [], 0
+def _blocks(flat: np.ndarray, sizes: tuple[int, ...]) -> list[np.ndarray]:
+    """Each layer's matrix with its bias as the last row, as views of one vector."""
+    blocks, start = [], 0
     for inputs, outputs in pairwise(sizes):
-        block = flat[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
-        layers.append((block[:-1], block[-1]))
-        start += block.size
-    return layers
+        blocks.append(flat[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs))
+        start += blocks[-1].size
+    return blocks
+
+
+def _layers(flat: np.ndarray, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [(block[:-1], block[-1]) for block in _blocks(flat, sizes)]
 
 
 class Network:
@@ -160,6 +193,8 @@ class Network:
     ) -> None:
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
         self.weights, self.gradient = np.zeros((2, count), np.float32)
+        self.sizes = sizes
+        self.scales, self.scale_gradient = np.ones((sizes[0], 1), np.float32), np.zeros((sizes[0], 1), np.float32)
         self.layers, self._layer_gradients = _layers(self.weights, sizes), _layers(self.gradient, sizes)
         for matrix, _ in self.layers:
             matrix[:] = rng.uniform(-1, 1, matrix.shape) / np.sqrt(len(matrix))
@@ -167,15 +202,28 @@ class Network:
         draws = rng.random(2 * batch_size * max(sizes), np.float32)
         self._input_masks = (draws >= input_dropout) / np.float32(1 - input_dropout)
         self._hidden_masks = (draws >= dropout) / np.float32(1 - dropout)
+        self._drops_inputs = input_dropout > 0
         self.rng = rng
         self._inputs: list[np.ndarray] = []  # of each layer
         self._gates: list[np.ndarray] = []  # of each hidden layer: the ReLU's derivative times the dropout mask
 
+    def first_matrix(self) -> np.ndarray:
+        """With the scales of the inputs, which cost less here than on each batch."""
+        return np.asarray(self.layers[0][0] * self.scales)
+
+    def scaled_weights(self) -> np.ndarray:
+        """Those of the same net without scales."""
+        weights = self.weights.copy()
+        _layers(weights, self.sizes)[0][0][:] = self.first_matrix()
+        return weights
+
     def forward(self, x: np.ndarray) -> np.ndarray:
         """Overwrites `x`."""
-        x *= self._mask(self._input_masks, x)
+        if self._drops_inputs:
+            x *= self._mask(self._input_masks, x)
         self._inputs, self._gates = [x], []
-        for matrix, bias in self.layers[:-1]:
+        layers = [(self.first_matrix(), self.layers[0][1]), *self.layers[1:]]
+        for matrix, bias in layers[:-1]:
             x = x @ matrix
             x += bias
             gate = (x > 0).astype(np.float32)
@@ -183,7 +231,7 @@ class Network:
             x *= gate
             self._inputs.append(x)
             self._gates.append(gate)
-        matrix, bias = self.layers[-1]
+        matrix, bias = layers[-1]
         return np.asarray(x @ matrix + bias)
 
     def backward(self, output_gradient: np.ndarray) -> None:
@@ -195,36 +243,12 @@ class Network:
             if layer > 0:
                 gradient = np.dot(gradient, self.layers[layer][0].T)
                 gradient *= self._gates[layer - 1]
+        np.einsum("io,io->i", matrix_gradient, self.layers[0][0], out=self.scale_gradient[:, 0])
+        matrix_gradient *= self.scales
 
     def _mask(self, masks: np.ndarray, like: np.ndarray) -> np.ndarray:
         start = self.rng.integers(len(masks) - like.size)
         return np.asarray(masks[start : start + like.size].reshape(like.shape))
-
-
-class AdamW:
-    """Updates `weights` in place. The moments are sums, not means: their constant factors cancel in the step."""
-
-    def __init__(self, weights: np.ndarray, weight_decay: float) -> None:
-        self.weights = weights
-        self.weight_decay = weight_decay
-        self.first_moment, self.second_moment, self._step = np.zeros((3, len(weights)), np.float32)
-        self.updates = 0
-
-    def step(self, gradient: np.ndarray, learning_rate: float) -> None:
-        """Overwrites `gradient`."""
-        self.updates += 1
-        self.first_moment *= BETA_1
-        self.first_moment += gradient
-        self.second_moment *= BETA_2
-        self.second_moment += np.square(gradient, out=gradient)
-        if self.updates % 64 == 1:  # dead units would decay into subnormal floats, which are very slow
-            self.first_moment[np.abs(self.first_moment) < 1e-20] = 0
-            np.maximum(self.second_moment, 1e-13, out=self.second_moment)
-        np.sqrt(self.second_moment, out=self._step)
-        np.divide(self.first_moment, self._step, out=self._step)
-        self._step *= learning_rate * (1 - BETA_2**self.updates) ** 0.5 / (1 - BETA_1**self.updates)
-        self.weights *= 1 - learning_rate * self.weight_decay
-        self.weights -= self._step
 
 
 @stored_as("mlp")
