@@ -1,10 +1,11 @@
 """LightGBM over the shared folds. The number of rounds is chosen for you."""
 
 from foldstack import train
-from foldstack.models import LightGBM
+from foldstack.models import LightGBM, View
 
 model = LightGBM(
-    learning_rate=0.05,
+    view=View.ENCODED | View.SCREENED,  # of a very wide table, only the best 300 numbers
+    learning_rate="auto",  # 0.05, or more on large data
     num_leaves=32,
     max_depth=7,
     min_data_in_leaf=20,

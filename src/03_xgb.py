@@ -1,10 +1,11 @@
 """XGBoost over the shared folds, with shallow trees."""
 
 from foldstack import train
-from foldstack.models import XGBoost
+from foldstack.models import View, XGBoost
 
 model = XGBoost(
-    learning_rate=0.06,
+    view=View.ENCODED | View.SCREENED,
+    learning_rate="auto",
     max_depth=4,
     min_child_weight=3,
     colsample_bytree=0.4,

@@ -4,8 +4,8 @@ from foldstack import train
 from foldstack.models import CatBoost, View
 
 model = CatBoost(
-    view=View.PLAIN,
-    learning_rate=0.1,
+    view=View.PLAIN | View.SCREENED,
+    learning_rate="auto",
     depth=6,
     rsm=0.5,
     boosting_type="Plain",  # "Ordered" can help on small data, at several times the cost

@@ -4,8 +4,8 @@ from foldstack import train
 from foldstack.models import LightGBM, View
 
 model = LightGBM(
-    view=View.PLAIN,
-    learning_rate=0.06,
+    view=View.PLAIN | View.SCREENED,
+    learning_rate="auto",
     num_leaves=16,
     min_data_in_leaf=10,
     feature_fraction=0.4,

@@ -1,10 +1,11 @@
 """LightGBM with random thresholds: smoother, and often the best booster on small, noisy data."""
 
 from foldstack import train
-from foldstack.models import LightGBM
+from foldstack.models import LightGBM, View
 
 model = LightGBM(
-    learning_rate=0.06,
+    view=View.ENCODED | View.SCREENED,
+    learning_rate="auto",
     extra_trees=True,
     num_leaves=24,
     min_data_in_leaf=8,

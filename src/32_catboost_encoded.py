@@ -1,10 +1,11 @@
 """CatBoost on categories that were encoded beforehand."""
 
 from foldstack import train
-from foldstack.models import CatBoost
+from foldstack.models import CatBoost, View
 
 model = CatBoost(
-    learning_rate=0.1,
+    view=View.ENCODED | View.SCREENED,
+    learning_rate="auto",
     depth=5,
     rsm=0.3,
     border_count=96,

@@ -1,17 +1,18 @@
-"""A wider net on plain scaled numbers, which learns smoother shapes than 06_mlp.py."""
+"""A net on plain scaled numbers, which learns smoother shapes than 06_mlp.py."""
 
 from foldstack import train
 from foldstack.models import MLP, View
 
 model = MLP(
-    view=View.SCALED,
-    hidden=(256, 128),
+    view=View.SCALED | View.SCREENED,
+    hidden=(192, 96),
     epochs=16,
-    batch_size=512,
-    learning_rate=0.006,
+    batch_size=1024,
+    learning_rate=0.02,
     dropout=0.2,
-    input_dropout=0.05,
-    weight_decay=0.3,
+    weight_decay=0.8,
+    optimiser="muon",
+    scale_inputs=True,
 )
 
 if __name__ == "__main__":

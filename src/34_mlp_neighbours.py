@@ -6,12 +6,13 @@ from foldstack.models import MLP, View
 model = MLP(
     view=View.BINNED | View.NEIGHBOURS,
     hidden=(256, 128),
-    epochs=14,
-    batch_size=512,
-    learning_rate=0.006,
-    dropout=0.2,
-    input_dropout=0.05,
-    weight_decay=0.3,
+    epochs=8,
+    batch_size=1024,
+    learning_rate=0.02,
+    dropout=0.25,
+    weight_decay=1.0,
+    optimiser="muon",
+    scale_inputs=True,
 )
 
 if __name__ == "__main__":

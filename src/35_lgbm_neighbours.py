@@ -5,7 +5,7 @@ from foldstack.models import LightGBM, View
 
 model = LightGBM(
     view=View.PLAIN | View.NEIGHBOURS,
-    learning_rate=0.08,
+    learning_rate="auto",
     num_leaves=32,
     min_data_in_leaf=30,
     feature_fraction=0.2,

@@ -14,6 +14,7 @@ from foldstack import models
 from foldstack.models import FoldSize, Model
 from foldstack.models.booster import Booster
 from foldstack.models.forecasters import LocalForecaster
+from foldstack.models.local_gaussian_process import BATCH_CANDIDATES, MAX_REGION_SIZE, OVERLAP
 from foldstack.models.sklearn import Forest
 
 Family = TypeVar("Family", bound=Model)
@@ -234,6 +235,7 @@ class MLPCosts(CostModel[models.MLP]):
     ROW_WEIGHT_SECONDS, ROW_UNIT_SECONDS = 8e-11, 2e-9
     UPDATE_SECONDS, UPDATE_WEIGHT_SECONDS = 8e-5, 2e-9
     CELL_SECONDS = 2e-8
+    MUON_SECONDS = 2.5e-10  # per weight and unit of the matrix's shorter side
     WIDTH_STEP = 16
 
     def seconds(self, size: FoldSize) -> float:
@@ -242,6 +244,8 @@ class MLPCosts(CostModel[models.MLP]):
         batch_size, updates = self.model.schedule(size.rows)
         per_row = self.ROW_WEIGHT_SECONDS * weights + self.ROW_UNIT_SECONDS * sum(sizes)
         per_update = self.UPDATE_SECONDS + self.UPDATE_WEIGHT_SECONDS * weights + batch_size * per_row
+        if self.model.optimiser == "muon":
+            per_update += self.MUON_SECONDS * sum(a * b * min(a, b) for a, b in pairwise(sizes[:-1]))
         predictions = (size.rows + size.predicted_rows) * per_row
         return float(updates * per_update + predictions + self.CELL_SECONDS * size.rows * size.columns)
 
@@ -287,6 +291,32 @@ class GaussianProcessCosts(CostModel):
         centres = round(self.model.parameters["centres"] * np.clip(effort**0.6, 0.2, 3), -1)
         updates = round(self.model.parameters["updates"] * np.clip(effort**0.7, 0.4, 6))
         return self.model.changed(updates=updates, centres=max(10, int(centres)))
+
+
+@costs_of(models.LocalGaussianProcess)
+class LocalGaussianProcessCosts(CostModel[models.LocalGaussianProcess]):
+    PAIR_SECONDS, PAIR_COLUMN_SECONDS = 6e-9, 4e-11
+    INVERSION_SECONDS, FACTORISATION_SECONDS = 3e-11, 5e-12  # per triple of rows
+    CANDIDATE_CELL_SECONDS, CENTRE_COLUMN_SECONDS = 1e-9, 6e-11
+
+    def seconds(self, size: FoldSize) -> float:
+        parameters = self.model.parameters
+        batch, usual_size = min(size.rows, parameters["batch_size"]), parameters["region_rows"]
+        per_pair = self.PAIR_SECONDS + self.PAIR_COLUMN_SECONDS * (size.columns + size.outputs)
+        per_update = batch**2 * (3 * per_pair + self.INVERSION_SECONDS * batch)
+        per_update += self.CANDIDATE_CELL_SECONDS * min(size.rows, BATCH_CANDIDATES) * size.columns
+        is_divided = size.rows > MAX_REGION_SIZE * usual_size
+        region, regions = (usual_size, OVERLAP * size.rows / usual_size) if is_divided else (size.rows, 1)
+        solving = regions * region**2 * (per_pair + self.FACTORISATION_SECONDS * region)
+        assigning = (size.rows + size.predicted_rows) * regions * self.CENTRE_COLUMN_SECONDS * (size.columns + 30)
+        predicting = 3 * size.predicted_rows * region * per_pair
+        return float(self.model.updates(size.rows) * per_update + solving + assigning + predicting)
+
+    def with_effort(self, effort: float) -> models.LocalGaussianProcess:
+        if effort == 1:
+            return self.model
+        region_rows = round(self.model.parameters["region_rows"] * np.clip(effort**0.7, 0.3, 2.5), -1)
+        return self.model.changed(region_rows=max(10, int(region_rows)))
 
 
 class ForestCosts(CostModel[Forest]):

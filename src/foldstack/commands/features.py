@@ -51,7 +51,9 @@ def load_features(
         data = datasets.get(spec).data
         with working_in(home):
             model, generators = spec.model, datasets.shared.generators(spec.generators)
-            table = fold_table(data, fold_spec, model.view, generators, unscaled_parents=model.unscaled_parents)
+            table = fold_table(
+                data, fold_spec, model.view, generators, unscaled_parents=model.unscaled_parents, repeat=spec.seeds - 1
+            )
 
     extra_ids = pd.RangeIndex(len(data.y) - data.train_count).astype(competition.train_ids.dtype)
     ids = competition.train_ids.append([extra_ids, competition.test_ids])

@@ -13,7 +13,9 @@ def add_competition_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--weight", metavar="COLUMN", help="row weights: a column, or module:function")
     group.add_argument("--group", metavar="COLUMN", help="rows that share its value stay in one fold")
     group.add_argument("--time", metavar="COLUMN", help="each fold learns only from earlier rows")
-    group.add_argument("--folds", metavar="N", type=_count_or_file, help="a count (default: 5), or your fold file")
+    group.add_argument(
+        "--folds", metavar="N", type=_count_or_file, help="a count (default: 5, or 10 on small data), or your fold file"
+    )
     group.add_argument("--seed", metavar="N", type=int, help="for the folds and the models (default: 0)")
 
 

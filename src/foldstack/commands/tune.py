@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,7 @@ def tune(
         workers = trainer.start(spec, side_by_side=2)
         if not (size := trainer.size(spec)):
             raise InputError(f"{spec.name} cannot be tuned here, for the reason above.")
+        spec = replace(spec, model=spec.model.for_data(trainer.datasets.get(spec).data))
         path = _study_path(trainer, spec, (metric.key, repr(first_trial.distributions), example))
         with _own_turn(path.with_name(f".{path.stem}.lock"), deadline) as is_our_turn, threadpool_limits(1):
             if not is_our_turn:

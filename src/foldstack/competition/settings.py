@@ -47,7 +47,7 @@ class Settings:
         weight: Sample weights: a column of train, or "module:function" in src/.
         group: Rows that share a value in this column stay in one fold.
         time: Each fold trains only on rows that come earlier in this column.
-        folds: The number of folds, or a file of ids and folds.
+        folds: The number of folds, or a file of ids and folds. By default it depends on the number of rows.
         seed: For the folds and the models.
         train: The training file in input/.
         test: The test file in input/.
@@ -69,7 +69,7 @@ class Settings:
     weight: str | None = None
     group: str | None = None
     time: str | None = None
-    folds: int | str = 5
+    folds: int | str | None = None
     seed: int = 0
     train: str | None = None
     test: str | None = None

@@ -13,6 +13,7 @@ from foldstack.features.baselines import NO_BASELINE, Baseline, BaselineValues, 
 from foldstack.features.dataset import Dataset, FoldSpec, ParentPredictions
 from foldstack.features.generators import BUILT_IN
 from foldstack.features.generators.base import Cached, FeatureGenerator, FeatureStep, TrainingFold, uncached
+from foldstack.features.generators.screening import Screening
 from foldstack.features.preprocessing import Feature
 from foldstack.features.scaling import Scaler, subsample
 from foldstack.features.views import FeatureBlock, Table, View
@@ -48,6 +49,7 @@ def fold_table(
     steps: FoldSteps | None = None,
     baseline: Baseline = NO_BASELINE,
     unscaled_parents: bool = False,
+    repeat: int = 0,
 ) -> FoldTable:
     """The features of one fold.
 
@@ -61,13 +63,14 @@ def fold_table(
             get values.
         baseline: What the model learns the difference from.
         unscaled_parents: Give other models' predictions in the target's units, not transformed or standardised.
+        repeat: Counts the model's further seeds, for each of which `View.POOL` searches one more round.
     """
-    fold = TrainingFold(data, spec, generators, cached)
+    fold = TrainingFold(data, spec, generators, cached, repeat)
     results = []
     if steps is None:
         for generator in (*BUILT_IN, *generators):
             if generator.is_used(data, view):
-                results.append(cached(f"{fold.key}-{generator.key}", partial(_fit, generator, fold)))
+                results.append(cached(f"{fold.key}-{generator.key_for(fold)}", partial(_fit, generator, fold)))
     else:
         for fitted in steps:
             key = bytes_digest(serialization.dumps(fitted.steps))
@@ -81,7 +84,9 @@ def fold_table(
         blocks.append(_parent_block(fold, data.parents, view, unscaled_parents))
     baseline = fit_baseline(fold, baseline)
     fitted_steps = tuple(fitted for fitted, _ in results)
-    return FoldTable(data, view, blocks, fitted_steps, baseline, baseline_values(fold, baseline))
+    screenings = [step for fitted in fitted_steps for step in fitted.steps if isinstance(step, Screening)]
+    dropped = frozenset(column for screening in screenings for column in screening.dropped)
+    return FoldTable(data, view, blocks, dropped, fitted_steps, baseline, baseline_values(fold, baseline))
 
 
 def _parent_block(fold: TrainingFold, parents: ParentPredictions, view: View, unscaled: bool) -> FeatureBlock:

@@ -39,6 +39,8 @@ DENSE_WEIGHT = 0.1  # a sparse row has length 1; unscaled columns beside it woul
 CHUNK_ROWS = 100_000
 TYPICAL_ENCODINGS = 20
 TYPICAL_LAG_FEATURES = 50
+TYPICAL_POOL = 90
+SCREENED_NUMBERS = 300
 RESERVED_CHARACTERS = str.maketrans(dict.fromkeys('[]{}<":,', "_"))  # LightGBM or XGBoost refuses them in a name
 # scikit-learn's encoders and imputers fail on pd.NA.
 STRINGS_WITH_NAN = "string[pyarrow_numpy]" if pd.__version__ < "2.3" else pd.StringDtype("pyarrow", np.nan)
@@ -59,6 +61,9 @@ class View(Flag):
         RAW: The typed DataFrame as it was read, with your own features.
         NEIGHBOURS: Joins another view, as in `View.SCALED | View.NEIGHBOURS`, and adds each row's distance to the
             nearest training rows of each class.
+        POOL: Joins another view, and adds the best of hundreds of random formulas, deviations from a group's mean and
+            target encodings, and principal components. Each further seed searches one more round.
+        SCREENED: Joins another view. Of a very wide table it keeps the numbers that are most related to the target.
     """
 
     PLAIN = 1
@@ -70,11 +75,13 @@ class View(Flag):
     FRAME = 64
     RAW = 128
     NEIGHBOURS = 256
+    POOL = 512
+    SCREENED = 1024
 
     @property
     def form(self) -> "View":
-        """Without NEIGHBOURS."""
-        return self & ~View.NEIGHBOURS or View.ENCODED
+        """Without those that only join another."""
+        return self & ~(View.NEIGHBOURS | View.POOL | View.SCREENED) or View.ENCODED
 
     @property
     def is_encoded(self) -> bool:
@@ -83,6 +90,12 @@ class View(Flag):
     @property
     def is_scaled(self) -> bool:
         return self.form not in {View.PLAIN, View.ENCODED, View.RAW}
+
+
+def is_screened(data: Dataset, view: View) -> bool:
+    """Screening can lose a column that matters only together with another, so it must at least halve the table."""
+    is_wide = len(data.preprocessor.numbers) > 2 * SCREENED_NUMBERS
+    return View.SCREENED in view and view.form is not View.RAW and is_wide
 
 
 @dataclass(frozen=True)
@@ -104,6 +117,7 @@ class Table:
     data: Dataset
     view: View
     blocks: Sequence[FeatureBlock] = ()
+    dropped: frozenset[str] = frozenset()  # input columns that screening left out
 
     def take(self, rows: np.ndarray) -> Any:
         """The model's input for the rows at these positions: an array, a DataFrame or a sparse matrix."""
@@ -179,6 +193,10 @@ class Table:
     def expected_width(self) -> int:
         """An estimate of the dense columns, before any fold's generators have been fitted."""
         width = len(self._dense_features)
+        if is_screened(self.data, self.view):
+            width = width * SCREENED_NUMBERS // len(self.data.preprocessor.numbers)
+        if View.POOL in self.view:
+            width += TYPICAL_POOL
         if self.data.timeline is not None:
             width += TYPICAL_LAG_FEATURES * len(self.data.target.outputs)
         elif self.view.is_encoded:
@@ -192,7 +210,9 @@ class Table:
         for start in range(0, len(rows), CHUNK_ROWS):  # in chunks, so that the matrix is the only large copy
             chunk = slice(start, start + CHUNK_ROWS)
             parts = [part for part in self._dense_parts(rows[chunk]) if part.size]
-            if parts:
+            if self.dropped:
+                matrix[chunk] = np.hstack(parts, dtype=np.float32, casting="unsafe")[:, self._kept_columns]
+            elif parts:
                 np.concatenate(parts, axis=1, out=matrix[chunk], casting="unsafe")
         return matrix
 
@@ -239,7 +259,7 @@ class Table:
         return indicators[:MAX_INDICATORS]
 
     def _dense_parts(self, rows: np.ndarray) -> list[np.ndarray]:
-        """In the order of `_dense_features`."""
+        """In the order of `_unscreened_features`."""
         data = self.data
         numbers, summaries = data.base.numbers[rows], data.base.summaries[rows]
         if not self.view.is_scaled:
@@ -256,7 +276,18 @@ class Table:
         return parts
 
     @cached_property
+    def _kept_columns(self) -> list[int]:
+        """A feature of several columns stays: it was chosen for what it adds."""
+        features = enumerate(self._unscreened_features)
+        return [index for index, each in features if len(each.sources) > 1 or each.sources[0] not in self.dropped]
+
+    @cached_property
     def _dense_features(self) -> list[Feature]:
+        features = self._unscreened_features
+        return [features[index] for index in self._kept_columns] if self.dropped else features
+
+    @cached_property
+    def _unscreened_features(self) -> list[Feature]:
         preprocessor = self.data.preprocessor
         numbers = preprocessor.describe_numbers()
         features = numbers + preprocessor.describe_summaries()

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldstack.competition.competition import Competition
 from foldstack.competition.ids import checked_ids, positions
-from foldstack.competition.settings import MAX_FOLDS, Settings
+from foldstack.competition.settings import MAX_FOLDS
 from foldstack.core.errors import InputError, listed
 from foldstack.folds.folds import NEVER_SCORED, Folds, SplitKind
 from foldstack.folds.groups import is_in_one_fold
@@ -22,7 +22,7 @@ def own_fold_file(competition: Competition) -> Path:
         return path
     raise InputError(
         f"folds is {name!r}, which is no file in {folder.root} or its input/. "
-        f"Give a count such as {Settings.folds}, or a table of {competition.id_column!r} and 'fold'."
+        f"Give a count such as 5, or a table of {competition.id_column!r} and 'fold'."
     )
 
 

@@ -24,12 +24,19 @@ from foldstack.core.files import (
     replacing,
     write_record,
 )
-from foldstack.core.fingerprint import Fingerprint, file_name, files_now, fingerprint_of
+from foldstack.core.fingerprint import file_name, files_now
 from foldstack.core.folder import FIRST_STAGE, Folder
 from foldstack.core.scripts import ScriptRun
 from foldstack.folds.custom import custom_folds, own_fold_file, read_labels
 from foldstack.folds.folds import Folds, Split, SplitKind
-from foldstack.folds.strategy import compute_folds, split_column, with_structure
+from foldstack.folds.strategy import (
+    SMALL_DATA_FOLDS,
+    USUAL_FOLDS,
+    compute_folds,
+    default_fold_count,
+    split_column,
+    with_structure,
+)
 
 RUN_FIRST_STAGE = "Run `foldstack run` or src/01_folds.py to make them anew"
 
@@ -45,10 +52,6 @@ class FoldRecord:
     column: str | None
     reason: str
     file: str  # its digest, which tells whether it has been edited since
-
-    @property
-    def inputs(self) -> Fingerprint:
-        return fingerprint_of(data=self.data_key, settings=self.settings, split=self.split)
 
     @classmethod
     def of(cls, fold_file: Path) -> "FoldRecord | None":
@@ -70,7 +73,7 @@ def ensure_folds(competition: Competition) -> Folds:
         folds = _read(competition, record) if record or is_by_hand else None
     if folds is None:
         return first_stage(competition)
-    if record and record.inputs.first_change(folder, fingerprint_of(settings=_settings_key(competition))):
+    if record and record.settings not in _accepted_settings(competition):
         say(f"The folds were made under other settings, and are kept. {RUN_FIRST_STAGE}.")
     return folds
 
@@ -96,16 +99,20 @@ def update_folds(competition: Competition, split: Split | None) -> Folds:
 
 def wanted_folds(competition: Competition, split: Split) -> Folds:
     """Computed, or read from the file that the settings name. Nothing is written."""
-    if isinstance(count := competition.settings.folds, int):
-        return compute_folds(competition, split, count)
+    if not isinstance(count := competition.settings.folds, str):
+        return compute_folds(competition, split, count or default_fold_count(competition, split))
     path = own_fold_file(competition)
     return custom_folds(competition, read_labels(competition, path), f"they come from {path.name}")
 
 
 def _update(competition: Competition, split: Split) -> Folds:
     folder, record = competition.folder, FoldRecord.of(competition.folder.folds)
-    wanted = fingerprint_of(data=competition.key, settings=_settings_key(competition), split=str(split.kind))
-    if record and not record.inputs.first_change(folder, wanted):
+    accepted = _accepted_settings(competition)
+
+    def is_wanted(record: FoldRecord) -> bool:
+        return (record.data_key, record.split) == (competition.key, str(split.kind)) and record.settings in accepted
+
+    if record and is_wanted(record):
         return _read(competition, record)
     names_a_file = isinstance(competition.settings.folds, str) and own_fold_file(competition) != folder.folds
     if record is None and folder.folds.exists() and not names_a_file and not _is_ours_but_damaged(competition, split):
@@ -114,13 +121,14 @@ def _update(competition: Competition, split: Split) -> Folds:
 
     # Earlier folds come back as they were, even if a later release would make them in another way.
     for earlier in sorted(folder.history.glob("folds-*.csv"), reverse=True):
-        if (record := FoldRecord.of(earlier)) and not record.inputs.first_change(folder, wanted):
+        if (record := FoldRecord.of(earlier)) and is_wanted(record):
             _write(folder, earlier.read_bytes(), record)
             return _read(competition, record)
 
     folds = wanted_folds(competition, split)
     content = _file_content(competition, folds)
-    inputs = {"data_key": competition.key, "settings": wanted.values["settings"], "split": str(split.kind)}
+    count = competition.settings.folds or max(folds.count, USUAL_FOLDS)
+    inputs = {"data_key": competition.key, "settings": _settings_key(competition, count), "split": str(split.kind)}
     record = FoldRecord(**inputs, kind=folds.kind, column=folds.column, reason=folds.reason, file=bytes_digest(content))
     _write(folder, content, record)
     return _cached(competition, lambda: folds)
@@ -129,7 +137,7 @@ def _update(competition: Competition, split: Split) -> Folds:
 def _is_ours_but_damaged(competition: Competition, split: Split) -> bool:
     """Whether the file, which no record vouches for, is what we would write or a piece of that."""
     path = competition.folder.folds
-    if not _record_path(path).exists() or not isinstance(competition.settings.folds, int):
+    if not _record_path(path).exists() or isinstance(competition.settings.folds, str):
         return False
     content = path.read_bytes()
     try:
@@ -139,9 +147,15 @@ def _is_ours_but_damaged(competition: Competition, split: Split) -> bool:
     return _file_content(competition, wanted_folds(competition, split)).startswith(content)
 
 
-def _settings_key(competition: Competition) -> str:
+def _accepted_settings(competition: Competition) -> list[str]:
+    """Without a count in the settings, a folder keeps the default count that it started with."""
+    given = competition.settings.folds
+    return [_settings_key(competition, count) for count in ([given] if given else [USUAL_FOLDS, SMALL_DATA_FOLDS])]
+
+
+def _settings_key(competition: Competition, folds: int | str) -> str:
     settings = competition.settings
-    own = file_digest(own_fold_file(competition)) if isinstance(settings.folds, str) else settings.folds
+    own = file_digest(own_fold_file(competition)) if isinstance(folds, str) else folds
     # The data's key does not cover a group or time column that only train has.
     values = [values_digest(column) for column in (competition.group, competition.time)]
     return digest(own, settings.seed, settings.group, settings.time, values)

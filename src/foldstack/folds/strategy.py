@@ -27,6 +27,10 @@ from foldstack.folds.splitters import (
 )
 from foldstack.folds.time_folds import find_time_axis, named_axis, time_labels, with_times
 
+USUAL_FOLDS = 5
+# On little data the score still rises steeply with the rows, and a fit is cheap. So each fold trains on more of them.
+SMALL_DATA_FOLDS, SMALL_DATA_ROWS, SMALL_DATA_CELLS = 10, range(200, 3000), 300_000
+
 
 class SplitChoice(NamedTuple):
     kind: SplitKind
@@ -46,6 +50,14 @@ def compute_folds(competition: Competition, split: Split, count: int) -> Folds:
         _check_enough_rows(len(competition.y), count)
         labels, remark = stratified_split(_strata(competition), count, competition.settings.seed), ""
     return with_structure(competition, labels, kind, column, reason + remark)
+
+
+def default_fold_count(competition: Competition, split: Split) -> int:
+    """Time and grouped folds stay few: more would reach further into the past, or hold too few groups each."""
+    is_small = len(competition.y) in SMALL_DATA_ROWS and competition.train.size <= SMALL_DATA_CELLS
+    if is_small and choose_split(competition, split.kind, USUAL_FOLDS).kind == SplitKind.STRATIFIED:
+        return SMALL_DATA_FOLDS
+    return USUAL_FOLDS
 
 
 def _group_labels(

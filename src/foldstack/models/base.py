@@ -12,6 +12,7 @@ import numpy as np
 
 from foldstack.core.errors import InputError, ModelSkipped, listed
 from foldstack.features.baselines import AUTO_BASELINE, NO_BASELINE, Baseline
+from foldstack.features.dataset import Dataset
 from foldstack.features.views import View
 from foldstack.metrics.losses import Loss, training_loss
 from foldstack.models.input_columns import InputColumns
@@ -259,6 +260,10 @@ class Model:
     def fit(self, context: FitContext) -> FitResult:
         """Fit on `context.train`, changing neither the model nor the context."""
         raise NotImplementedError
+
+    def for_data(self, data: Dataset) -> Self:
+        """With any parameter that is left to the size of the data filled in. It is the same for all folds."""
+        return self
 
     def check(self, size: FoldSize) -> None:
         """Raise `ModelSkipped` if the family does not suit data of this size."""

@@ -8,12 +8,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from foldstack.features.baselines import AUTO_BASELINE
+from foldstack.features.dataset import Dataset
+from foldstack.features.views import Table
 from foldstack.metrics.losses import Loss
 from foldstack.models.base import FitContext, Fitted, Model
 
 MAX_ROUNDS = 20_000
 LIBRARY_ROUNDS = 100  # the libraries' own default, for a fit that cannot stop early
 LEARNING_RATE = 0.1
+# learning_rate="auto" rises with the square root of rows × columns × outputs, once that is past this many.
+AUTO_RATE_CELLS, MAX_AUTO_RATE = 4e6, 0.3
 MIN_COLUMNS = 3  # of the input's; trees that see fewer cannot learn how they interact
 FEW_CATEGORY_LEVELS = 3  # with no more than these, splits on the code do as well as splits on the category
 
@@ -47,6 +51,7 @@ class Booster(Model):
     in_target_units: ClassVar[tuple[str, ...]]  # parameters that a scaled target would change the meaning of
     from_classifier = False  # made from the library's classifier, so it fits classes even to a numeric target
     baseline = AUTO_BASELINE
+    auto_rate: ClassVar[float] = 0.05  # on small data
 
     @classmethod
     def aliases(cls, names: Iterable[str]) -> dict[str, str]:
@@ -84,7 +89,15 @@ class Booster(Model):
 
     @property
     def learning_rate(self) -> float:
-        return float(self.settings.get("learning_rate", LEARNING_RATE))
+        given = self.settings.get("learning_rate", LEARNING_RATE)
+        return self.auto_rate if given == "auto" else float(given)
+
+    def for_data(self, data: Dataset) -> Self:
+        if self.settings.get("learning_rate") != "auto":
+            return self
+        cells = len(data.y) * Table(data, self.view).expected_width * len(data.target.outputs)
+        rate = min(MAX_AUTO_RATE, self.auto_rate * max(1, cells / AUTO_RATE_CELLS) ** 0.5)
+        return self.changed(learning_rate=round(rate, 2))
 
     @property
     def max_rounds(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,8 @@ class CatBoost(Booster):
 
     Args:
         view: The form of the features; `View.ENCODED` by default. With `View.PLAIN` CatBoost encodes categories itself.
-        learning_rate: The shrinkage of each tree; 0.1 by default. With None, CatBoost chooses it.
+        learning_rate: The shrinkage of each tree; 0.1 by default. "auto" is more on large data. With None,
+            CatBoost chooses it.
         iterations: An upper limit on the rounds.
         depth: The depth of every tree.
         l2_leaf_reg: The L2 penalty on leaf values.
@@ -58,6 +59,7 @@ class CatBoost(Booster):
     """
 
     library = "catboost"
+    auto_rate = 0.1
     names = Names(rounds="iterations", patience="od_wait", objective="loss_function", metric="eval_metric")
     objectives = {
         "binary": Objective("Logloss", "Logloss"),
@@ -75,7 +77,7 @@ class CatBoost(Booster):
         self,
         view: View | str | None = None,
         *,
-        learning_rate: float | None = DEFAULT,
+        learning_rate: float | Literal["auto"] | None = DEFAULT,
         iterations: int = DEFAULT,
         depth: int = DEFAULT,
         l2_leaf_reg: float = DEFAULT,

@@ -90,7 +90,7 @@ class GaussianProcess(Model):
 
     def _learn_kernel(self, x: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> "Kernel":
         """Adam, on the logarithms of the columns' scales and of the noise."""
-        columns, updates = x.shape[1], self.parameters["updates"]
+        columns, updates = x.shape[1], self.updates(len(x))
         initial_scale = INITIAL_DISTANCE / np.sqrt(x[:SAMPLE_ROWS].var(axis=0, dtype=float).sum() + 1e-6)
         logs = np.log(np.append(np.full(columns, initial_scale), INITIAL_NOISE))
         first_moment, second_moment = np.zeros((2, len(logs)))
@@ -106,6 +106,9 @@ class GaussianProcess(Model):
             learning_rate = LEARNING_RATE * (1.1 - update / updates)
             logs += learning_rate * first_moment / (1 - BETA_1**update) / magnitude
         return Kernel.from_logs(logs)
+
+    def updates(self, rows: int) -> int:
+        return int(self.parameters["updates"])
 
     @property
     def covariance(self) -> "Covariance":

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class LightGBM(Booster):
 
     Args:
         view: The form of the features; `View.ENCODED` by default.
-        learning_rate: The shrinkage of each tree; 0.1 by default.
+        learning_rate: The shrinkage of each tree; 0.1 by default. "auto" is 0.05, or more on large data.
         n_estimators: An upper limit on the rounds.
         num_leaves: The most leaves in a tree.
         max_depth: The greatest depth of a tree, or -1 for no limit.
@@ -79,7 +79,7 @@ class LightGBM(Booster):
         self,
         view: View | str | None = None,
         *,
-        learning_rate: float = DEFAULT,
+        learning_rate: float | Literal["auto"] = DEFAULT,
         n_estimators: int = DEFAULT,
         num_leaves: int = DEFAULT,
         max_depth: int = DEFAULT,

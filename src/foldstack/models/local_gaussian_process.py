@@ -18,6 +18,7 @@ AVERAGED_REGIONS = 2  # for a prediction
 MAX_REGION_SIZE = 2  # times the usual one
 K_MEANS_STEPS, K_MEANS_ROWS_PER_CENTRE = 4, 40
 BATCH_CANDIDATES = 25_000  # rows, among which a batch is the nearest to a random one
+MIN_UPDATES, MAX_EPOCHS = 30, 6
 JITTER = 1e-3  # keeps a covariance matrix positive definite in float32
 MIN_DISTANCE = 1e-3  # below it, the kernel's kink at 0 would blow up the gradient
 MAX_ROWS, MAX_CELLS = 400_000, 40_000_000
@@ -29,7 +30,7 @@ class LocalGaussianProcess(GaussianProcess):
     Args:
         view: The form of the features; `View.SCALED` by default.
         region_rows: About how many rows each Gaussian process is fitted on. With twice that or fewer, there is one.
-        updates: Steps of gradient ascent on the marginal likelihood.
+        updates: Steps of gradient ascent on the marginal likelihood. Little data gets fewer.
         batch_size: Rows per step.
         evenness: How strongly the columns' length scales are pulled towards each other.
     """
@@ -43,6 +44,10 @@ class LocalGaussianProcess(GaussianProcess):
         evenness: float = 0.1,
     ) -> None:
         Model.__init__(self, view, region_rows=region_rows, batch_size=batch_size, evenness=evenness, updates=updates)
+
+    def updates(self, rows: int) -> int:
+        """With few rows, many updates would overfit the length scales."""
+        return min(super().updates(rows), max(MIN_UPDATES, MAX_EPOCHS * rows // self.parameters["batch_size"]))
 
     @property
     def covariance(self) -> Covariance:

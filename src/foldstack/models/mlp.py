@@ -77,9 +77,16 @@ class MLP(Model):
             dropout=dropout,
             input_dropout=input_dropout,
             weight_decay=weight_decay,
-            optimiser=optimiser,
-            scale_inputs=scale_inputs,
         )
+        # Only when they are used, since other parameters would outdate the results of earlier releases.
+        if optimiser != "adamw":
+            self.parameters["optimiser"] = optimiser
+        if scale_inputs:
+            self.parameters["scale_inputs"] = scale_inputs
+
+    @property
+    def optimiser(self) -> str:
+        return str(self.parameters.get("optimiser", "adamw"))
 
     def fit(self, context: FitContext) -> FitResult:
         x, row_weights, rng = context.train.x, context.train.weights, np.random.default_rng(context.seed)
@@ -120,23 +127,23 @@ class MLP(Model):
         *hidden, last = zip(
             _blocks(network.weights, network.sizes), _blocks(network.gradient, network.sizes), strict=True
         )
-        hidden_optimiser = Muon if self.parameters["optimiser"] == "muon" else AdamW
+        hidden_optimiser = Muon if self.optimiser == "muon" else AdamW
         optimisers = [(hidden_optimiser(weights, weight_decay), gradient, 1.0) for weights, gradient in hidden]
         optimisers.append((AdamW(last[0], weight_decay), last[1], 1.0))
-        if self.parameters["scale_inputs"]:
+        if self.parameters.get("scale_inputs"):
             optimisers.append((AdamW(network.scales, weight_decay=0), network.scale_gradient, SCALE_RATE))
         return optimisers
 
     def schedule(self, rows: int) -> tuple[int, int]:
         """The batch size and the number of updates."""
-        min_updates, min_batches = MIN_UPDATES[self.parameters["optimiser"]]
+        min_updates, min_batches = MIN_UPDATES[self.optimiser]
         batch_size = min(self.parameters["batch_size"], max(MIN_BATCH_SIZE, rows // min_batches), rows)
         updates = max(min_updates, self.parameters["epochs"] * rows / batch_size)
         multiple = CHECKPOINTS * AVERAGE_EVERY
         return batch_size, round(updates / multiple) * multiple
 
     def space(self, trial: Any) -> dict[str, Any]:
-        is_muon = self.parameters["optimiser"] == "muon"
+        is_muon = self.optimiser == "muon"
         lowest_rate, highest_rate = (0.008, 0.04) if is_muon else (0.001, 0.008)
         width = trial.suggest_int("width", 128, 384, step=64)
         return {

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class XGBoost(Booster):
 
     Args:
         view: The form of the features; `View.ENCODED` by default.
-        learning_rate: The shrinkage of each tree; 0.1 by default.
+        learning_rate: The shrinkage of each tree; 0.1 by default. "auto" is 0.05, or more on large data.
         n_estimators: An upper limit on the rounds.
         max_depth: The greatest depth of a tree.
         min_child_weight: The least sum of Hessians in a leaf.
@@ -78,7 +78,7 @@ class XGBoost(Booster):
         self,
         view: View | str | None = None,
         *,
-        learning_rate: float = DEFAULT,
+        learning_rate: float | Literal["auto"] = DEFAULT,
         n_estimators: int = DEFAULT,
         max_depth: int = DEFAULT,
         min_child_weight: float = DEFAULT,

@@ -99,7 +99,7 @@ class BudgetedTraining:
                 continue
             candidate = Candidate(
                 name=spec.name,
-                model=spec.model,
+                model=spec.model.for_data(trainer.datasets.get(spec).data),
                 size=size,
                 jobs=trainer.folds.count + needs_refit(spec, trainer.folds),
                 fits_per_job=spec.seeds * len(target_groups(spec.model, trainer.competition.y)),

@@ -58,10 +58,13 @@ class FoldModel:
     models: list[TargetModel]
     baseline: Baseline = NO_BASELINE
     unscaled_parents: bool = False  # never in format 1
+    repeat: int = 0
 
     def table(self, data: Dataset, generators: tuple[Any, ...], cached: Cached, steps: FoldSteps | None) -> FoldTable:
         """Its features. Without `steps` they are fitted, or taken from the cache."""
-        return fold_table(data, self.fold, self.view, generators, cached, steps, self.baseline, self.unscaled_parents)
+        return fold_table(
+            data, self.fold, self.view, generators, cached, steps, self.baseline, self.unscaled_parents, self.repeat
+        )
 
     def predict(self, table: FoldTable, rows: np.ndarray, device: str) -> np.ndarray:
         """The mean over the seeds, on the scale of the metric's transform."""
@@ -93,16 +96,17 @@ class FoldResult:
 def fit_fold(context: WorkerContext, data: Dataset, spec: FitSpec) -> FoldResult:
     """Fit, and predict too unless the number of iterations has yet to be chosen: `predict_fold` then follows."""
     import_module(spec.model.library)  # neither this nor the shared features count as the model's time
-    data = data.with_nested_oof(spec.nested_oof)
+    data, spec = data.with_nested_oof(spec.nested_oof), replace(spec, model=spec.model.for_data(data))
     baseline, unscaled_parents = spec.model.usable_baseline, spec.model.unscaled_parents
+    repeat, before_features = spec.seeds[-1], time.monotonic()
     table = fold_table(
-        data, spec.fold, spec.model.view, spec.generators, context.cached, None, baseline, unscaled_parents
+        data, spec.fold, spec.model.view, spec.generators, context.cached, None, baseline, unscaled_parents, repeat
     )
-    start = time.monotonic()
+    start = before_features if View.POOL in spec.model.view else time.monotonic()  # a search is the model's own work
     stops_early = spec.model.iterative and spec.iterations is None
     with _thread_limit(context):
         models, results = _fit_all(context, table, spec, stops_early)
-        model = FoldModel(spec.fold, spec.model.view, table.steps, models, table.baseline, unscaled_parents)
+        model = FoldModel(spec.fold, spec.model.view, table.steps, models, table.baseline, unscaled_parents, repeat)
         valid, test = (None, None) if stops_early else _predict(context, table, model, spec.predicts_test)
     stoppings: list[EarlyStopping | None] = [result.stopping for result in results]
     return FoldResult(

@@ -54,6 +54,10 @@ class FeatureGenerator(ABC):
         """Tells its results from other generators' in the cache."""
         return type(self).__name__
 
+    def key_for(self, fold: "TrainingFold") -> str:
+        """For a generator whose results also depend on `fold.repeat`."""
+        return self.key
+
     def is_used(self, data: Dataset, view: View) -> bool:
         return view.is_encoded and data.timeline is None  # a forecast has its lags instead
 
@@ -87,6 +91,7 @@ class TrainingFold:
     spec: FoldSpec
     custom_generators: Sequence[FeatureGenerator] = ()
     cached: Cached = uncached
+    repeat: int = 0  # counts the model's further seeds
 
     @property
     def key(self) -> str:

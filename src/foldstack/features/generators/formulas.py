@@ -16,7 +16,7 @@ from foldstack.features.generators.residuals import ResidualScorer, quantile_bin
 from foldstack.features.preprocessing import Feature
 from foldstack.features.scaling import Float32Range, median_and_spread
 
-OPERATIONS = {"/": np.divide, "-": np.subtract, "*": np.multiply}
+OPERATIONS = {"/": np.divide, "-": np.subtract, "*": np.multiply, "+": np.add}
 MAX_OPERANDS = 10
 MAX_FORMULAS = 6
 MAX_ROWS = 15_000

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,35 +31,59 @@ MAX_BOOSTER_CELLS = 400_000
 MAX_BOOSTER_COLUMNS = 150
 SAMPLE_ROWS = 500
 TARGET_COMPONENTS = 2
+RANKING_ROUNDS, MAX_RANKED_COLUMNS = 70, 600
+RANKING_SHARE, MIN_RANKING_COLUMNS = 0.2, 8  # that each tree sees
+RANKING_PARAMETERS = {"extra_trees": True, "num_leaves": 24, "min_data_in_leaf": 10, "bin_construct_sample_cnt": 2000}
 
 Candidate = TypeVar("Candidate")
 
 
 def booster_residuals(x: np.ndarray, y: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The residuals on the first principal components of `y`, and the gain of each column of `x`."""
-    import lightgbm
-
-    centred = y - y.mean(axis=0)
-    _, eigenvectors = np.linalg.eigh(centred.T @ centred)
-    components = centred @ eigenvectors[:, ::-1][:, :TARGET_COMPONENTS]
     fitted = slice(max(MIN_BOOSTER_ROWS, min(MAX_BOOSTER_ROWS, MAX_BOOSTER_CELLS // x.shape[1])))
-    gains = np.zeros(x.shape[1])
-    used = np.arange(x.shape[1])
-    if len(used) > MAX_BOOSTER_COLUMNS:
-        covariances = centred[fitted].T @ Scaler.fit(x[:SAMPLE_ROWS]).transform(x[fitted])
-        strongest_first = np.argsort(-np.abs(covariances).max(axis=0), kind="stable")
-        used = np.sort(strongest_first[:MAX_BOOSTER_COLUMNS])
-        x = x[:, used]
-    # LightGBM has a bin edge at 0, so a column's offset would change its bins.
-    x = x - np.array([median_and_spread(column)[0] for column in x[:SAMPLE_ROWS].T], np.float32)
-    residuals = []
-    for component in components.T:
-        label = component / (component.std() or 1)
-        train_set = lightgbm.Dataset(x[fitted], label[fitted])
-        booster = lightgbm.train(BOOSTER_PARAMETERS | {"seed": seed}, train_set, BOOSTER_ROUNDS)
+    gains, used = np.zeros(x.shape[1]), _strongest_columns(x[fitted], y[fitted], MAX_BOOSTER_COLUMNS)
+    x, residuals = _centred(x[:, used]), []
+    for label in _target_components(y):
+        booster = _quick_booster(x[fitted], label[fitted], BOOSTER_ROUNDS, seed=seed)
         residuals.append(label - booster.predict(x, num_threads=1))
         gains[used] += booster.feature_importance("gain")
     return np.array(residuals).T, gains
+
+
+def booster_gains(x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+    """Of each column, in trees that are random enough to give every column a chance."""
+    gains, used = np.zeros(x.shape[1]), _strongest_columns(x, y, MAX_RANKED_COLUMNS)
+    x, share = _centred(x[:, used]), min(1, max(RANKING_SHARE, MIN_RANKING_COLUMNS / len(used)))
+    for label in _target_components(y):
+        booster = _quick_booster(x, label, RANKING_ROUNDS, seed=seed, feature_fraction=share, **RANKING_PARAMETERS)
+        gains[used] += booster.feature_importance("gain")
+    return gains
+
+
+def _quick_booster(x: np.ndarray, label: np.ndarray, rounds: int, **parameters: Any) -> Any:
+    import lightgbm
+
+    return lightgbm.train(BOOSTER_PARAMETERS | parameters, lightgbm.Dataset(x, label), rounds)
+
+
+def _target_components(y: np.ndarray) -> list[np.ndarray]:
+    centred = y - y.mean(axis=0)
+    _, eigenvectors = np.linalg.eigh(centred.T @ centred)
+    components = centred @ eigenvectors[:, ::-1][:, :TARGET_COMPONENTS]
+    return [component / (component.std() or 1) for component in components.T]
+
+
+def _strongest_columns(x: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
+    """By their covariance with any target, in their own order."""
+    if x.shape[1] <= count:
+        return np.arange(x.shape[1])
+    covariances = (y - y.mean(axis=0)).T @ Scaler.fit(x[:SAMPLE_ROWS]).transform(x)
+    return np.sort(np.argsort(-np.abs(covariances).max(axis=0), kind="stable")[:count])
+
+
+def _centred(x: np.ndarray) -> np.ndarray:
+    """LightGBM has a bin edge at 0, so a column's offset would change its bins."""
+    return x - np.array([median_and_spread(column)[0] for column in x[:SAMPLE_ROWS].T], np.float32)
 
 
 class ResidualScorer:
