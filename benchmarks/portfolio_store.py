@@ -74,7 +74,7 @@ def store(folder: Path, scripts: list[Path], out: Path) -> None:
             model = quick[-1] if quick else efforts[0]
             if (estimate := cost_model(model).seconds(size)) <= MAX_FIT_SECONDS:
                 stored = predictions(context, data, model) | asdict(replace(size, shared_seconds=0))
-                np.savez(path, **stored, estimate=estimate, family=spec.family)
+                np.savez(path, **stored, estimate=estimate + cost_model(model).search_seconds(size), family=spec.family)
                 print(folder.name, spec.name, f"{stored['seconds']:.2f} s a fold, estimated {estimate:.2f}", flush=True)
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from foldstack.budget.costs import CostModel, cost_model, two_digits
+from foldstack.budget.portfolio import Entry, portfolio_entry
 from foldstack.features.views import View
 from foldstack.models.base import FoldSize, Model
 from foldstack.store.records import Variant
@@ -23,11 +25,9 @@ MORE_EFFORT_EVERY = 3  # variants; those in between try random settings
 # On few rows, the best of many variants is only the luckiest, and the stack would lean on it.
 MIN_VARIANTS, ROWS_PER_VARIANT = 2, 2000
 
-# Factors on a family's priority.
-OWN_SCRIPT_FACTOR = 3  # whoever wrote one wants to see its score
-TEXT_FACTOR = 5
-NEIGHBOURS_FACTOR, NEIGHBOURS_FACTOR_WHEN_WIDE = 0.4, 2.5
-WIDE_OUTPUTS, WIDE_COLUMNS = 3, 50
+# Priorities are on the scale of weights in a stack.
+OWN_PRIORITY = 0.4  # of a script outside the portfolio: whoever wrote one wants to see its score
+TEXT_PRIORITY = 0.3  # at least, of a model that reads free text, which the others see only as a score
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Candidate:
     jobs: int  # fits for one result: the folds, and any refit on all rows
     fits_per_job: int = 1  # seeds and targets
     space: Callable[[Any], dict[str, Any]] | None = None  # the script's own
-    is_own: bool = False  # rather than one of the shipped scripts
+    min_priority: float = 0  # above 0, it is not left out of the portfolio
     results: list[str] = field(default_factory=list)
     started: int = 0
     running: int = 0
@@ -56,19 +56,15 @@ class Candidate:
         name = type(self.model).__name__
         return f"{name} one-hot" if View.ONE_HOT in self.model.view else name
 
-    @property
-    def view_factor(self) -> float:
-        """How much more than usual its features should add on this kind of data."""
-        if self.size.has_text:
-            return TEXT_FACTOR
-        if View.NEIGHBOURS not in self.model.view:
-            return 1
-        is_wide = self.size.outputs > WIDE_OUTPUTS and self.size.columns > WIDE_COLUMNS
-        return NEIGHBOURS_FACTOR_WHEN_WIDE if is_wide else NEIGHBOURS_FACTOR
+    @cached_property
+    def entry(self) -> Entry | None:
+        return portfolio_entry(self.name, self.model)
 
     @property
     def priority(self) -> float:
-        return self.cost.priority(self.size) * self.view_factor * (OWN_SCRIPT_FACTOR if self.is_own else 1)
+        if self.entry is None:
+            return OWN_PRIORITY
+        return max(self.entry.priority(self.size), self.min_priority, TEXT_PRIORITY if self.size.has_text else 0)
 
     @property
     def has_more_variants(self) -> bool:
@@ -87,7 +83,8 @@ class Candidate:
     def estimate(self, model: Model | None = None, row_share: float = 1.0) -> float:
         """Core-seconds for all folds of the script's model or a variant, before any correction."""
         size = replace(self.size, rows=int(self.size.rows * row_share))
-        return cost_model(model or self.model).seconds(size) * self.jobs * self.fits_per_job
+        cost, factor = cost_model(model or self.model), self.entry.cost_factor if self.entry else 1
+        return factor * (cost.seconds(size) * self.fits_per_job + cost.search_seconds(self.size)) * self.jobs
 
     def next_models(self) -> list[Model]:
         """What it could train next, from the least effort to the most."""

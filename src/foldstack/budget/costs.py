@@ -1,4 +1,4 @@
-"""What each model family costs in time and memory, and how much it tends to add to a stack.
+"""What each model family costs in time and memory.
 
 The estimates are rough, and the planner corrects them by what it measures. Times are for one fold on one core.
 """
@@ -11,6 +11,9 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from foldstack import models
+from foldstack.features.generators.pool import MAX_SEARCH_ROWS
+from foldstack.features.generators.residuals import TARGET_COMPONENTS
+from foldstack.features.views import View
 from foldstack.models import FoldSize, Model
 from foldstack.models.booster import Booster
 from foldstack.models.forecasters import LocalForecaster
@@ -26,14 +29,12 @@ class CostModel(Generic[Family]):
     """The planner's estimates for one model. These defaults serve any family that registers none of its own.
 
     Attributes:
-        base_priority: How much the family usually adds to a stack, from 0.1 (one tree) to 10 (LightGBM).
         is_booster: More effort means a lower learning rate, and more threads shorten a fit.
         interruptible: Its iterations are short, so a deadline stops it in good time.
         varies_with_seed: Another seed gives another model, which may be worth training.
         thread_invariant: Its result does not depend on the number of threads, so it may be given idle cores.
     """
 
-    base_priority: ClassVar[float] = 1.0
     is_booster: ClassVar[bool] = False
     interruptible: ClassVar[bool] = False
     varies_with_seed: ClassVar[bool] = True
@@ -43,6 +44,7 @@ class CostModel(Generic[Family]):
     CELL_SECONDS: ClassVar[float] = 1e-6  # per row and column
     CELL_BYTES = 12.0  # three copies in float32
     PREDICT_SHARE = 0.2
+    SEARCH_SECONDS, SEARCH_ROW_SECONDS, POOL_ROW_SECONDS = 0.2, 6e-5, 1.5e-5
 
     def __init__(self, model: Family) -> None:
         self.model = model
@@ -50,6 +52,13 @@ class CostModel(Generic[Family]):
     def seconds(self, size: FoldSize) -> float:
         """How long one fold takes."""
         return self.START_SECONDS + self.CELL_SECONDS * size.rows * size.columns
+
+    def search_seconds(self, size: FoldSize) -> float:
+        """How long one fold's search for features takes, whatever the model."""
+        if View.POOL not in self.model.view:
+            return 0
+        searched = self.SEARCH_SECONDS + self.SEARCH_ROW_SECONDS * min(size.rows, MAX_SEARCH_ROWS)
+        return searched * min(size.outputs, TARGET_COMPONENTS) + self.POOL_ROW_SECONDS * size.rows
 
     def memory(self, size: FoldSize) -> float:
         """How many bytes one fold needs."""
@@ -63,10 +72,6 @@ class CostModel(Generic[Family]):
     def with_effort(self, effort: float) -> Family:
         """A model that is about `effort` times as costly, or as near to that as still makes sense."""
         return self.model
-
-    def priority(self, size: FoldSize | None = None) -> float:
-        """How much the model is expected to add to a stack, on data of this size if it is known."""
-        return self.base_priority
 
 
 def costs_of(*families: type[Model]) -> Callable[[Costs], Costs]:
@@ -90,14 +95,8 @@ def two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-@costs_of(models.Estimator, models.Function)
-class OwnModelCosts(CostModel):
-    base_priority = 7  # the competitor added it for a reason
-
-
 @costs_of(LocalForecaster)
 class LocalForecasterCosts(CostModel):
-    base_priority = 10  # nearly free, and often among the best
     varies_with_seed = False
     START_SECONDS, CELL_SECONDS = 0.02, 1e-8
 
@@ -110,10 +109,6 @@ class BoosterCosts(CostModel[Booster]):
     MAX_RATE: ClassVar[float] = 0.3
     USUAL_LEAVES = 32
     BINNING_CELL_SECONDS, BINNING_COLUMN_SECONDS = 7e-8, 6e-4
-
-    def priority(self, size: FoldSize | None = None) -> float:
-        """A round costs a tree per class, so with many classes a second buys less."""
-        return float(self.base_priority / size.outputs**0.2) if size else self.base_priority
 
     def predict_share(self, size: FoldSize) -> float:
         """A test set larger than train can take as long as the fit did."""
@@ -153,7 +148,6 @@ class BoosterCosts(CostModel[Booster]):
 
 @costs_of(models.LightGBM)
 class LightGBMCosts(BoosterCosts):
-    base_priority = 10
     thread_invariant = True
 
     BUNDLED_SHARE = 0.85  # of the columns that are nearly always 0; LightGBM bundles them and skips zeros
@@ -173,8 +167,6 @@ class LightGBMCosts(BoosterCosts):
 
 @costs_of(models.XGBoost)
 class XGBoostCosts(BoosterCosts):
-    base_priority = 4
-
     ROW_SECONDS, HISTOGRAM_CELL_SECONDS, PREDICTION_SECONDS = 50e-9, 0.5e-9, 4e-9  # the last two per level
     LEAF_SECONDS, LEAF_COLUMN_SECONDS = 4e-6, 2e-6
     ROWS_PER_LEAF = 100
@@ -192,7 +184,6 @@ class XGBoostCosts(BoosterCosts):
 
 @costs_of(models.CatBoost)
 class CatBoostCosts(BoosterCosts):
-    base_priority = 6
     thread_invariant = True
 
     MAX_RATE = 0.4
@@ -214,7 +205,6 @@ class CatBoostCosts(BoosterCosts):
 
 @costs_of(models.Linear)
 class LinearCosts(CostModel):
-    base_priority = 3
     varies_with_seed = False
 
     START_SECONDS, CELL_SECONDS = 0.02, 1.2e-7
@@ -229,7 +219,6 @@ class LinearCosts(CostModel):
 
 @costs_of(models.MLP)
 class MLPCosts(CostModel[models.MLP]):
-    base_priority = 8
     interruptible = True
 
     ROW_WEIGHT_SECONDS, ROW_UNIT_SECONDS = 8e-11, 2e-9
@@ -261,18 +250,9 @@ class MLPCosts(CostModel[models.MLP]):
 
 @costs_of(models.GaussianProcess)
 class GaussianProcessCosts(CostModel):
-    base_priority = 7
-
-    BEST_UP_TO_ROWS, BEST_UP_TO_ROWS_WITH_CLASSES = 20_000, 4000  # past these, trees and nets overtake it
     PAIR_SECONDS, PAIR_COLUMN_SECONDS = 8e-9, 4e-11
     INVERSION_SECONDS, GRAM_SECONDS = 3e-11, 2e-11  # per triple of rows
     PAIR_BYTES = 40
-
-    def priority(self, size: FoldSize | None = None) -> float:
-        if size is None:
-            return self.base_priority
-        best_up_to = self.BEST_UP_TO_ROWS_WITH_CLASSES if size.has_classes else self.BEST_UP_TO_ROWS
-        return float(self.base_priority * min(1, best_up_to / size.rows) ** 0.7)
 
     def seconds(self, size: FoldSize) -> float:
         parameters = self.model.parameters
@@ -346,19 +326,16 @@ class ForestCosts(CostModel[Forest]):
 
 @costs_of(models.ExtraTrees)
 class ExtraTreesCosts(ForestCosts):
-    base_priority = 4
     SPLIT_SECONDS = 7e-9
 
 
 @costs_of(models.RandomForest)
 class RandomForestCosts(ForestCosts):
-    base_priority = 1.5
     SPLIT_SECONDS = 2.2e-8
 
 
 @costs_of(models.KNN)
 class KNNCosts(CostModel):
-    base_priority = 1.2
     varies_with_seed = False
 
     START_SECONDS, PAIR_SECONDS, PAIR_COLUMN_SECONDS = 0.05, 2e-9, 6e-11
@@ -370,7 +347,6 @@ class KNNCosts(CostModel):
 
 @costs_of(models.SVM)
 class SVMCosts(CostModel):
-    base_priority = 2.5
     varies_with_seed = False
 
     START_SECONDS, PAIR_SECONDS, PAIR_COLUMN_SECONDS = 0.02, 2e-8, 3e-10
@@ -382,8 +358,6 @@ class SVMCosts(CostModel):
 
 @costs_of(models.GradientBoosting)
 class GradientBoostingCosts(CostModel):
-    base_priority = 0.8
-
     TREE_SECONDS, CELL_SECONDS = 2e-3, 6e-9
 
     def seconds(self, size: FoldSize) -> float:
@@ -393,7 +367,6 @@ class GradientBoostingCosts(CostModel):
 
 @costs_of(models.Tree)
 class TreeCosts(CostModel):
-    base_priority = 0.1
     varies_with_seed = False
 
     START_SECONDS, CELL_SECONDS = 0.01, 4e-7
@@ -401,8 +374,6 @@ class TreeCosts(CostModel):
 
 @costs_of(models.AdaBoost)
 class AdaBoostCosts(CostModel):
-    base_priority = 0.2
-
     TREE_SECONDS, CELL_SECONDS = 2e-3, 4e-8
 
     def seconds(self, size: FoldSize) -> float:
@@ -412,8 +383,6 @@ class AdaBoostCosts(CostModel):
 
 @costs_of(models.Transformer)
 class TransformerCosts(CostModel[models.Transformer]):
-    base_priority = 10
-
     BYTES_PER_TOKEN, SPECIAL_TOKENS = 3.5, 8
     PADDING = 1.6  # a batch is as long as its longest row
     TRAINING_FLOPS, PREDICTION_FLOPS = 6, 4  # per weight and token; predicting takes 2, but in float64 on a CPU

@@ -1,12 +1,11 @@
 """Choosing the next model to train, so that a budget is spent where it buys the most.
 
-Whenever a core would idle, every script asks for some of the time that is left: an untried one by its family's
+Whenever a core would idle, every script asks for some of the time that is left: an untried one by its
 priority, a tried one by its weight in a quick blend of the results so far. The most valuable starts, at the effort that
 its share of the time pays for. The planner reads no clock and starts no job: it is told the seconds, and answers.
 """
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 
 from foldstack.budget.candidates import Candidate
@@ -16,8 +15,6 @@ from foldstack.models.base import Model
 from foldstack.store.records import Variant
 
 # The value of an untried script.
-TOTAL_PRIORITY = 50  # about the sum over the shipped scripts, which puts priorities on the scale of blend weights
-SAME_FAMILY_DISCOUNT = 0.6  # for each earlier script of the same family
 TRIED_FAMILY_BASE, TRIED_FAMILY_WEIGHT = 0.35, 2  # once its family has a blend weight, that counts instead
 UNTRIED_FIRST = 4  # in the order of starting, since what a new script shows can steer the rest of the budget
 # The value of another variant of a tried script.
@@ -158,13 +155,10 @@ class Planner:
             if candidate.results:
                 family_weights[candidate.family] = family_weights.get(candidate.family, 0) + self._weight(candidate)
 
-        values, earlier_of_family = {}, Counter[str]()
-        for candidate in sorted(self.candidates.values(), key=lambda candidate: -candidate.view_factor):
-            priority = candidate.priority / TOTAL_PRIORITY
-            if not candidate.is_own:
-                priority *= SAME_FAMILY_DISCOUNT ** earlier_of_family[candidate.family]
-                earlier_of_family[candidate.family] += 1
-            if candidate.is_closed:
+        values = {}
+        for candidate in sorted(self.candidates.values(), key=lambda candidate: -candidate.priority):
+            priority = candidate.priority
+            if candidate.is_closed or not priority:
                 continue
             if not candidate.started:
                 if candidate.family in family_weights and len(family_weights) > 1:
@@ -208,7 +202,7 @@ class Planner:
         same_family = [other for other in self.candidates.values() if other.family == candidate.family]
         if candidate.started:
             effort = candidate.min_effort
-        elif candidate.is_own or candidate is max(same_family, key=lambda other: other.view_factor):
+        elif candidate.entry is None or candidate is max(same_family, key=lambda other: other.priority):
             effort = 0
         else:
             effort = MIN_EFFORT_OF_LATER_SCRIPTS

@@ -13,7 +13,6 @@ from foldstack.budget.costs import cost_model
 from foldstack.budget.estimates import Progress
 from foldstack.budget.planner import Assignment, Planner, Resources
 from foldstack.core.console import say
-from foldstack.core.folder import shipped_scripts
 from foldstack.parallel.jobs import Job, TimeSlice
 from foldstack.parallel.scheduler import JobGroup
 from foldstack.stacking import quick_blend
@@ -26,6 +25,7 @@ from foldstack.training.scripts import ScriptQueue
 from foldstack.training.spec import TrainSpec
 from foldstack.training.trainer import Trainer
 
+LAST_RESORT_PRIORITY = 0.05
 MAX_SIDE_BY_SIDE = 4  # models whose folds the planner keeps running at once
 
 
@@ -55,7 +55,7 @@ class BudgetedTraining:
         if not wanted:
             return
         trainer, started = self.trainer, time.monotonic()
-        first = max(wanted, key=lambda spec: cost_model(spec.model).priority())
+        first = max(wanted, key=lambda spec: cost_model(spec.model).is_booster)  # its library is the slowest to import
         self.scheduler = trainer.start(first, min(len(wanted), MAX_SIDE_BY_SIDE))
         saved = read_predictions(trainer.competition, trainer.folds, self._earlier)
         self._oof = dict(zip(saved.names, saved.oof, strict=True))
@@ -104,7 +104,6 @@ class BudgetedTraining:
                 jobs=trainer.folds.count + needs_refit(spec, trainer.folds),
                 fits_per_job=spec.seeds * len(target_groups(spec.model, trainer.competition.y)),
                 space=spec.space,
-                is_own=spec.name not in shipped_scripts(),
             )
             self.planner.candidates[spec.name], self._specs[spec.name] = candidate, spec
             for result in self._earlier:
@@ -113,8 +112,16 @@ class BudgetedTraining:
                         candidate, result.name, result.record.variant, result.record.seconds
                     )
 
+    def _admit_unlisted(self) -> None:
+        """Scripts that the portfolio leaves out are trained if they were named, or if there is nothing else."""
+        candidates = self.planner.candidates.values()
+        if self.queue.scripts.is_chosen or not any(each.priority for each in candidates if not each.is_closed):
+            for candidate in candidates:
+                candidate.min_priority = LAST_RESORT_PRIORITY
+
     def _next_group(self) -> JobGroup | None:
         self._add_candidates()
+        self._admit_unlisted()
         while assignment := self.planner.choose(self._resources()):
             if group := self._start(assignment):
                 return group
