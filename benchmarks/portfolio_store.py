@@ -22,7 +22,6 @@ from foldstack.budget.costs import cost_model
 from foldstack.core.folder import shipped_scripts
 from foldstack.features.dataset import FoldSpec
 from foldstack.features.fold_table import fold_table
-from foldstack.features.views import View
 from foldstack.folds.fold_file import ensure_folds
 from foldstack.parallel.jobs import WorkerContext
 from foldstack.parallel.options import ComputeOptions
@@ -39,7 +38,7 @@ def predictions(context, data, model) -> dict:
     count = int(np.clip(np.ceil(ENOUGH_VALIDATION_ROWS * data.folds.count / data.train_count), 2, data.folds.count))
     folds = [FoldSpec(number) for number in range(count)]
     for fold in folds:  # the features that models share are nobody's cost
-        fold_table(data, fold, model.view & ~View.POOL, cached=context.cached)
+        fold_table(data, fold, model.view, cached=context.cached)
     start = time.process_time()
     fits = [fit_fold(context, data, FitSpec(model, fold, range(1))) for fold in folds]
     iterations = best_iterations(fits) if model.iterative else None
@@ -74,7 +73,7 @@ def store(folder: Path, scripts: list[Path], out: Path) -> None:
             model = quick[-1] if quick else efforts[0]
             if (estimate := cost_model(model).seconds(size)) <= MAX_FIT_SECONDS:
                 stored = predictions(context, data, model) | asdict(replace(size, shared_seconds=0))
-                np.savez(path, **stored, estimate=estimate + cost_model(model).search_seconds(size), family=spec.family)
+                np.savez(path, **stored, estimate=estimate, family=spec.family)
                 print(folder.name, spec.name, f"{stored['seconds']:.2f} s a fold, estimated {estimate:.2f}", flush=True)
 
 

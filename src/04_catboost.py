@@ -15,4 +15,4 @@ model = CatBoost(
 )
 
 if __name__ == "__main__":
-    train(model)
+    train(model, refit=0.5)

@@ -6,4 +6,4 @@ from foldstack.models import ExtraTrees, View
 model = ExtraTrees(view=View.PLAIN, n_estimators=80, max_features=0.5, min_samples_leaf=2)
 
 if __name__ == "__main__":
-    train(model)
+    train(model, refit=0.5)

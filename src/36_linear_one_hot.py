@@ -6,4 +6,4 @@ from foldstack.models import Linear, View
 model = Linear(view=View.ONE_HOT, C=[0.01, 0.03, 0.1, 0.3, 1, 3])
 
 if __name__ == "__main__":
-    train(model)
+    train(model, refit=0.5)

@@ -8,4 +8,4 @@ model = LocalGaussianProcess(
 )
 
 if __name__ == "__main__":
-    train(model)
+    train(model, refit=0.5)

@@ -16,4 +16,4 @@ model = MLP(
 )
 
 if __name__ == "__main__":
-    train(model)
+    train(model, refit=0.5)

@@ -84,7 +84,7 @@ class Candidate:
         """Core-seconds for all folds of the script's model or a variant, before any correction."""
         size = replace(self.size, rows=int(self.size.rows * row_share))
         cost, factor = cost_model(model or self.model), self.entry.cost_factor if self.entry else 1
-        return factor * (cost.seconds(size) * self.fits_per_job + cost.search_seconds(self.size)) * self.jobs
+        return factor * cost.seconds(size) * self.fits_per_job * self.jobs
 
     def next_models(self) -> list[Model]:
         """What it could train next, from the least effort to the most."""

@@ -11,9 +11,6 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from foldstack import models
-from foldstack.features.generators.pool import MAX_SEARCH_ROWS
-from foldstack.features.generators.residuals import TARGET_COMPONENTS
-from foldstack.features.views import View
 from foldstack.models import FoldSize, Model
 from foldstack.models.booster import Booster
 from foldstack.models.forecasters import LocalForecaster
@@ -44,7 +41,6 @@ class CostModel(Generic[Family]):
     CELL_SECONDS: ClassVar[float] = 1e-6  # per row and column
     CELL_BYTES = 12.0  # three copies in float32
     PREDICT_SHARE = 0.2
-    SEARCH_SECONDS, SEARCH_ROW_SECONDS, POOL_ROW_SECONDS = 0.2, 6e-5, 1.5e-5
 
     def __init__(self, model: Family) -> None:
         self.model = model
@@ -52,13 +48,6 @@ class CostModel(Generic[Family]):
     def seconds(self, size: FoldSize) -> float:
         """How long one fold takes."""
         return self.START_SECONDS + self.CELL_SECONDS * size.rows * size.columns
-
-    def search_seconds(self, size: FoldSize) -> float:
-        """How long one fold's search for features takes, whatever the model."""
-        if View.POOL not in self.model.view:
-            return 0
-        searched = self.SEARCH_SECONDS + self.SEARCH_ROW_SECONDS * min(size.rows, MAX_SEARCH_ROWS)
-        return searched * min(size.outputs, TARGET_COMPONENTS) + self.POOL_ROW_SECONDS * size.rows
 
     def memory(self, size: FoldSize) -> float:
         """How many bytes one fold needs."""

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from foldstack.budget.candidates import Candidate
+from foldstack.features.views import View
 
 NEGLIGIBLE_SECONDS = 0.05  # added to both sides of a ratio, so that timer noise corrects nothing
 RECENT_RESULTS = 2  # of a script, from which its correction comes
 MIN_REMAINING_SHARE = 0.1  # of a job that has already run for longer than expected
 TIMED_OUT_FACTOR = 1.3  # a model that the budget stopped early would have taken longer
+COSTLY_VIEWS = View.NEIGHBOURS | View.POOL
+FURTHER_ROUND_SHARE = 0.5  # of the first search for a pool of features
 # Before the first fit: the workers' imports, and each fold's target encodings.
 IMPORT_SECONDS = 0.8
 ENCODING_FIXED_SECONDS, ENCODING_SECONDS_PER_ROW = 0.1, 2e-6
@@ -33,8 +36,8 @@ class Progress:
     """Of a model that is being trained."""
 
     elapsed: float
-    unfinished_jobs: list[float]  # the seconds that each has run for
-    is_predicting: bool  # its fits are done
+    unfinished_fits: list[float]  # the seconds that each has run for; a refit that is still to come is among them
+    unpredicted_share: float  # of the folds
 
 
 @dataclass
@@ -57,8 +60,12 @@ class CostEstimator:
 
     def shared_seconds(self, candidate: Candidate) -> float:
         """For costly features, unless another model has already paid for them."""
-        is_paid = any(each.candidate.size.shared_seconds for each in self.measurements)
-        return 0 if is_paid else candidate.size.shared_seconds
+        view = candidate.model.view
+        sharing = [each.candidate for each in self.measurements if each.candidate.model.view & view & COSTLY_VIEWS]
+        if not sharing:
+            return candidate.size.shared_seconds
+        searches_further = View.POOL in view and candidate.started >= max(other.started for other in sharing)
+        return FURTHER_ROUND_SHARE * candidate.size.shared_seconds if searches_further else 0
 
     def start_up_seconds(self, candidate: Candidate, cores: int) -> float:
         if any(each.is_from_this_run and each.measured for each in self.measurements):
@@ -74,10 +81,9 @@ class CostEstimator:
         total = measurement.measured or measurement.estimate * self.correction(candidate)
         predict_share = candidate.cost.predict_share(candidate.size)
         predicting = total * predict_share / (1 + predict_share)
-        per_job = (predicting if progress.is_predicting else total) / candidate.jobs
-        seconds = sum(max(MIN_REMAINING_SHARE * per_job, per_job - spent) for spent in progress.unfinished_jobs)
-        if not progress.is_predicting:
-            seconds += predicting
+        per_fit = (total - predicting) / candidate.jobs
+        seconds = sum(max(MIN_REMAINING_SHARE * per_fit, per_fit - spent) for spent in progress.unfinished_fits)
+        seconds += predicting * progress.unpredicted_share
         return seconds + max(0, measurement.shared_seconds - progress.elapsed * cores)
 
 

@@ -41,7 +41,7 @@ def train(
     extra_weight: float = 1.0,
     pseudo: str | None = None,
     seeds: int = 1,
-    refit: bool = False,
+    refit: float = False,
     only_fold: int | None = None,
     tuned: bool = False,
     folder: str | Path | Folder | None = None,
@@ -69,7 +69,8 @@ def train(
         extra_weight: The weight of a row of these files, where a training row counts 1.
         pseudo: Another model. Each fold also trains on test's rows, labelled by that model's fit on the same fold.
         seeds: How many seeds to average.
-        refit: Predict test with one model fitted on all rows, not with the mean of the fold models.
+        refit: The share of the test prediction that comes from one model fitted on all rows; the rest is the mean
+            of the fold models. True is 1.
         only_fold: Try one fold, counted from 0, and save nothing.
         tuned: Marks the CV score as optimistic, because the hyperparameters were chosen on these folds.
         folder: The competition's folder. By default the one above the script, or the working directory.

@@ -20,7 +20,7 @@ from foldstack.models import as_model
 from foldstack.parallel.jobs import WorkerContext
 from foldstack.stacking.inputs import spaced_sample
 from foldstack.store.records import IMPORTANCES_FILE, RunRecord
-from foldstack.training.cv import needs_refit
+from foldstack.training.cv import refit_share
 from foldstack.training.fit import predict_saved
 from foldstack.training.fold_jobs import FoldJob
 from foldstack.training.spec import TrainSpec
@@ -150,11 +150,12 @@ class PermutationImportance:
         return np.concatenate(by_fold, axis=2)[:, :, np.argsort(np.concatenate(places))]
 
     def _fold_models(self) -> list[bytes]:
-        """The saved ones if they will do. A refitted result keeps none, and a copied one's may not be unpickled."""
+        """The saved ones if they will do. With refit=True there are none, and copied ones may not be unpickled."""
         trainer, spec, record = self._trainer, self._spec, self._record
         folder = trainer.competition.folder
         paths = [folder.oof / spec.name / name for name in record.model_files]
-        has_fold_models = not needs_refit(spec, trainer.folds) and len(paths) == trainer.folds.count
+        paths = paths[:-1] if refit_share(spec, trainer.folds) else paths
+        has_fold_models = len(paths) == trainer.folds.count
         has_same_features = trainer.datasets.get(spec).data.key == record.features_key
         is_whole = all(path.exists() for path in paths)
         if has_fold_models and has_same_features and is_whole and was_trained_here(folder, folder.oof / spec.name):

@@ -56,6 +56,7 @@ class RunRecord:
     extra: list[str] | None = None  # its own files of extra rows; [] leaves out the shared ones
     extra_weight: float = 1.0
     pseudo: str | None = None  # the model that labelled test's rows for it
+    refit_share: float = 0.0  # of the test prediction; the fit on all rows is then the last of its models
     variant: Variant
     created: str
     commit: str | None

@@ -18,7 +18,7 @@ from foldstack.parallel.scheduler import JobGroup
 from foldstack.stacking import quick_blend
 from foldstack.store.predictions import read_predictions
 from foldstack.store.results import current_results
-from foldstack.training.cv import CVResult, needs_refit
+from foldstack.training.cv import CVResult, refit_share
 from foldstack.training.fit import target_groups
 from foldstack.training.fold_jobs import is_fit
 from foldstack.training.scripts import ScriptQueue
@@ -101,7 +101,7 @@ class BudgetedTraining:
                 name=spec.name,
                 model=spec.model.for_data(trainer.datasets.get(spec).data),
                 size=size,
-                jobs=trainer.folds.count + needs_refit(spec, trainer.folds),
+                jobs=trainer.folds.count + (refit_share(spec, trainer.folds) > 0),
                 fits_per_job=spec.seeds * len(target_groups(spec.model, trainer.competition.y)),
                 space=spec.space,
             )
@@ -136,10 +136,12 @@ class BudgetedTraining:
                 later = candidate.cost.predict_share(candidate.size)
                 seconds = [fit.seconds * (1 + later if fit.valid is None else 1) for fit in group.results.values()]
                 measurement.measured = fmean(seconds) * candidate.jobs
+            fits = [scheduler.seconds_running(job) for job in group.unfinished if is_fit(job)]
+            folds, predicting = self.trainer.folds.count, len(group.unfinished) - len(fits)
             progress = Progress(
                 elapsed=time.monotonic() - started,
-                unfinished_jobs=[scheduler.seconds_running(job) for job in group.unfinished],
-                is_predicting=not all(map(is_fit, group.batch)),
+                unfinished_fits=fits + [0.0] * self._refits_later(group, candidate),
+                unpredicted_share=predicting / folds if group.batches_done else 1,
             )
             committed += self.planner.costs.remaining(measurement, progress, scheduler.pool.cores)
         seconds_left = self._deadline() - time.monotonic()
@@ -165,10 +167,12 @@ class BudgetedTraining:
     def _give_time_slice(self, group: JobGroup, candidate: Candidate, deadline: float, job: Job, lanes: int) -> None:
         fits = [other for other in group.batch if is_fit(other)]
         fits_left = [other for other in fits if other not in group.results]
-        refits_later = candidate.jobs - self.trainer.folds.count if group.batches_done == 0 else 0
         predict_share = candidate.cost.predict_share(candidate.size)
-        share = policy.time_share(len(fits_left), len(fits), lanes, refits_later, predict_share)
+        share = policy.time_share(len(fits_left), len(fits), lanes, self._refits_later(group, candidate), predict_share)
         job.time_slice = TimeSlice(deadline - time.monotonic() + time.time(), share)
+
+    def _refits_later(self, group: JobGroup, candidate: Candidate) -> int:
+        return candidate.jobs - self.trainer.folds.count if group.batches_done == 0 else 0
 
     def _finished(self, assignment: Assignment, spec: TrainSpec, name: str, outcome: CVResult | Exception) -> None:
         self._running = {group: entry for group, entry in self._running.items() if entry[0] is not assignment}

@@ -43,12 +43,13 @@ class CVOptions:
 class CVResult:
     oof: np.ndarray  # in the target's own units; NaN where a row was not scored
     test: np.ndarray
-    models: list[bytes]  # whose mean is the test prediction
+    models: list[bytes]  # whose mean is the test prediction; a refit comes last
     curves: list[list[float]]
     iterations: list[int]
     importances: dict[str, float]
     seconds: float
     limits: dict[str, list[int]]  # the iterations at which fits timed out
+    refit_share: float = 0
 
 
 def cross_validate(spec: TrainSpec, data: Dataset, jobs: FoldJobs, options: CVOptions) -> Batches[CVResult | None]:
@@ -57,8 +58,8 @@ def cross_validate(spec: TrainSpec, data: Dataset, jobs: FoldJobs, options: CVOp
     folds = [FoldSpec(number) for number in numbers]
     references = {fold: _reference_folds(spec, data.folds, fold, folds) for fold in folds}
     holdouts = [other for others in references.values() for other in others if other.inner_holdout]
-    refits = options.predicts_test and needs_refit(spec, data.folds)
-    fitter = _Fitter(spec, jobs, options, folds_predict_test=options.predicts_test and not refits)
+    share = refit_share(spec, data.folds) if options.predicts_test else 0
+    fitter = _Fitter(spec, jobs, options, folds_predict_test=options.predicts_test and share < 1)
 
     fits: dict[FoldSpec, FoldResult] = {}
     if options.should_continue:
@@ -72,7 +73,7 @@ def cross_validate(spec: TrainSpec, data: Dataset, jobs: FoldJobs, options: CVOp
 
     early_stopped = [fold for fold in folds if fits[fold].valid is None]
     iterations, second_pass = {}, {}
-    if refits:
+    if share:
         second_pass[REFIT] = fitter.fit(REFIT, best_iterations([fits[fold] for fold in early_stopped]) or None)
     for fold in early_stopped:
         iterations[fold], second_pass[fold] = fitter.finish(fold, fits[fold], best_iterations(reference_fits[fold]))
@@ -81,26 +82,34 @@ def cross_validate(spec: TrainSpec, data: Dataset, jobs: FoldJobs, options: CVOp
     oof = np.full((data.train_count, len(data.target.outputs)), np.nan)
     for fold in folds:
         oof[data.split(fold)[1]] = final[fold].valid
-    test_fits = [final[REFIT]] if refits else [final[fold] for fold in folds]
+    test_fits = [final[fold] for fold in folds] if share < 1 else []
+    if share:
+        test_fits.append(final[REFIT])
     return CVResult(
         oof=data.transform.inverse(oof),
-        test=mean_prediction(data, [fit.test for fit in test_fits if fit.test is not None]),
+        test=mean_prediction(data, [fit.test for fit in test_fits if fit.test is not None], share),
         models=[fit.model for fit in test_fits],
         curves=[fits[fold].curves[0] for fold in early_stopped],
         iterations=[iterations[fold][0] for fold in early_stopped],
         importances=_mean_importances([fits[fold] for fold in folds]),
         seconds=sum(fit.seconds for fit in final.values()),
         limits=fitter.limits,
+        refit_share=share,
     )
 
 
-def needs_refit(spec: TrainSpec, folds: Folds) -> bool:
-    """With time folds, no fold's model has seen the most recent rows."""
-    return spec.refit or folds.times is not None
+def refit_share(spec: TrainSpec, folds: Folds) -> float:
+    """Of the test prediction. With time folds it is all, since no fold's model has seen the most recent rows."""
+    return 1.0 if folds.times is not None else float(spec.refit)
 
 
-def mean_prediction(data: Dataset, predictions: list[np.ndarray]) -> np.ndarray:
-    return data.transform.inverse(reduce(np.add, predictions) / len(predictions))
+def mean_prediction(data: Dataset, predictions: list[np.ndarray], refit_share: float) -> np.ndarray:
+    """If `refit_share` is above 0, the last is the refit's."""
+    of_folds = predictions[:-1] if 0 < refit_share < 1 else predictions
+    mean = reduce(np.add, of_folds) / len(of_folds)
+    if 0 < refit_share < 1:
+        mean += refit_share * (predictions[-1] - mean)
+    return data.transform.inverse(mean)
 
 
 def best_iterations(fits: list[FoldResult]) -> list[int]:

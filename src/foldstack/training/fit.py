@@ -98,11 +98,11 @@ def fit_fold(context: WorkerContext, data: Dataset, spec: FitSpec) -> FoldResult
     import_module(spec.model.library)  # neither this nor the shared features count as the model's time
     data, spec = data.with_nested_oof(spec.nested_oof), replace(spec, model=spec.model.for_data(data))
     baseline, unscaled_parents = spec.model.usable_baseline, spec.model.unscaled_parents
-    repeat, before_features = spec.seeds[-1], time.monotonic()
+    repeat = spec.seeds[-1]
     table = fold_table(
         data, spec.fold, spec.model.view, spec.generators, context.cached, None, baseline, unscaled_parents, repeat
     )
-    start = before_features if View.POOL in spec.model.view else time.monotonic()  # a search is the model's own work
+    start = time.monotonic()
     stops_early = spec.model.iterative and spec.iterations is None
     with _thread_limit(context):
         models, results = _fit_all(context, table, spec, stops_early)

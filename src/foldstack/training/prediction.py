@@ -133,12 +133,15 @@ class Predictor:
         spec, data = spec_for_predicting(self.competition.folder, saved), self.dataset(saved)
         key = saved.record.features_key
         if data.key != key:  # rebuilt by other code, or from a source that has changed unseen
-            again = mean_prediction(data, (yield self._jobs(saved, spec, self._datasets[key][1], scheduler)))
+            again = mean_prediction(
+                data, (yield self._jobs(saved, spec, self._datasets[key][1], scheduler)), saved.record.refit_share
+            )
             self._check_reproduces(saved, data, again)
         if key not in self._with_new_rows:
             self._with_new_rows[key] = self.scratch / f"{key}.bin"
             serialization.dump(self._add_new_rows(saved, spec, data, new), self._with_new_rows[key])
-        return mean_prediction(data, (yield self._jobs(saved, spec, self._with_new_rows[key], scheduler)))
+        predictions = yield self._jobs(saved, spec, self._with_new_rows[key], scheduler)
+        return mean_prediction(data, predictions, saved.record.refit_share)
 
     def _jobs(self, saved: SavedModel, spec: TrainSpec, data: Path, scheduler: Scheduler) -> list[Job]:
         generators = self.shared.generators(spec.generators)

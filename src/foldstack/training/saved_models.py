@@ -138,7 +138,7 @@ def spec_for_refitting(folder: Folder, record: RunRecord, path: Path | None = No
 def spec_for_predicting(folder: Folder, saved: SavedModel) -> TrainSpec:
     """Its features and options. The model in it only names the view."""
     record = saved.record
-    model = Model(record.parameters.get("view", "raw").replace("|neighbours", ""))
+    model = Model(record.parameters.get("view", "raw").partition("|")[0])
     spec = _spec_from_pickles(folder, saved.path, record, model, from_anywhere=True)
     spec = spec or (spec_from_script(folder, record) if record.name == saved.name else None)
     if spec is None:

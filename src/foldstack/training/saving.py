@@ -88,6 +88,7 @@ def save_result(
             extra=None if spec.extra is None else list(spec.extra),
             extra_weight=spec.extra_weight,
             pseudo=spec.pseudo,
+            refit_share=result.refit_share,
             variant=spec.variant,
             created=now(),
             commit=git_commit(folder.root),

@@ -55,7 +55,7 @@ class TrainSpec:
     extra_weight: float = 1.0
     pseudo: str | None = None
     seeds: int = 1
-    refit: bool = False
+    refit: float = False
     only_fold: int | None = None
     tuned: bool = False
     space: Callable[[Any], dict[str, Any]] | None = None  # the script's variable of that name
@@ -69,6 +69,8 @@ class TrainSpec:
             raise InputError("Give the model a name that can be a folder's, as in train(model, name='deep').")
         if not isinstance(arguments["seeds"], int) or arguments["seeds"] < 1:
             raise InputError(f"{name}: seeds is how many seeds to average, such as seeds=3.")
+        if not isinstance(arguments["refit"], int | float) or not 0 <= arguments["refit"] <= 1:
+            raise InputError(f"{name}: refit is True, False, or the refit's share of the test prediction, such as 0.5.")
         extra, weight = _extra_files(name, arguments["extra"]), arguments["extra_weight"]
         if not isinstance(weight, int | float) or not 0 < weight < math.inf:
             raise InputError(f"{name}: extra_weight is {_plain(weight)}. Give a number above 0.")

@@ -19,6 +19,7 @@ from foldstack.core.tracebacks import shortest_traceback
 from foldstack.features.baselines import check_baseline
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.neighbours import check_neighbours, neighbour_seconds
+from foldstack.features.generators.pool import pool_seconds
 from foldstack.features.views import Table, View
 from foldstack.folds.folds import Folds
 from foldstack.models.base import FoldSize
@@ -28,7 +29,7 @@ from foldstack.parallel.options import ComputeOptions
 from foldstack.parallel.scheduler import Batches, DeadlineExceeded, JobGroup, Scheduler
 from foldstack.store.records import RunRecord
 from foldstack.store.results import find_or_restore, prediction_files, shared_inputs, was_deleted
-from foldstack.training.cv import CVOptions, CVResult, cross_validate, needs_refit
+from foldstack.training.cv import CVOptions, CVResult, cross_validate, refit_share
 from foldstack.training.datasets import Datasets
 from foldstack.training.fit import fit_fold
 from foldstack.training.fold_jobs import FoldJobs
@@ -40,6 +41,7 @@ WORKER_BYTES = 300e6  # its imports
 MAX_MEMORY_ESTIMATE = 2  # times the free memory; estimates are rough, so a smaller excess is tried
 TEXT_SAMPLE_ROWS = 1000
 OUT_OF_TIME = "the budget ran out; its finished folds are kept"
+COSTLY_FEATURES = {View.NEIGHBOURS: neighbour_seconds, View.POOL: pool_seconds}
 Record = dict[str, Any]  # what `train` returns
 
 
@@ -214,7 +216,9 @@ class Trainer:
 
     def cross_validate(self, spec: TrainSpec, jobs: FoldJobs, options: CVOptions) -> Batches[CVResult | None]:
         parents = NestedPredictions(spec, self.datasets, self.fold_jobs)
-        pseudo_labels = yield from parents.pseudo_labels(refits=options.predicts_test and needs_refit(spec, self.folds))
+        pseudo_labels = yield from parents.pseudo_labels(
+            refits=options.predicts_test and refit_share(spec, self.folds) > 0
+        )
         nested, generators = (yield from parents.by_fold()), self.datasets.shared.generators(spec.generators)
         options = replace(options, nested_oof=nested, pseudo_labels=pseudo_labels, generators=generators)
         return (yield from cross_validate(spec, self.datasets.get(spec).data, jobs, options))
@@ -320,6 +324,8 @@ def _fold_size(spec: TrainSpec, data: Dataset, on_gpu: bool) -> FoldSize:
     table = Table(data, view)
     if View.NEIGHBOURS in view:
         check_neighbours(data)
+    if View.POOL in view and data.timeline is not None:
+        raise ModelSkipped("a forecast has its lags in place of a pool of features")
     held_out = int(data.folds.scored.sum()) // data.folds.count
     pseudo_labelled = len(data.test_rows) if spec.pseudo else 0
     return FoldSize(
@@ -331,7 +337,7 @@ def _fold_size(spec: TrainSpec, data: Dataset, on_gpu: bool) -> FoldSize:
         rare_columns=data.sparse_column_count,
         has_classes=target.is_classification,
         has_text=table.has_text,
-        shared_seconds=neighbour_seconds(data) if View.NEIGHBOURS in view else 0,
+        shared_seconds=sum(seconds(data) for joined, seconds in COSTLY_FEATURES.items() if joined in view),
         text_bytes=_text_bytes_per_row(data),
         on_gpu=on_gpu,
     )

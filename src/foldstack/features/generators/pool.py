@@ -15,7 +15,7 @@ from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
 from foldstack.features.generators.encodings import TargetEncoding, fit_target_encoding
 from foldstack.features.generators.pool_steps import GroupDeviation, LongFormula, Rotation
-from foldstack.features.generators.residuals import booster_gains
+from foldstack.features.generators.residuals import TARGET_COMPONENTS, booster_gains
 from foldstack.features.preprocessing import FeatureKind
 from foldstack.features.views import Table, View
 
@@ -29,6 +29,7 @@ MAX_SEARCH_ROWS = 12_000
 MAX_COLUMNS = 40  # of each kind, the most useful; a random combination of more would seldom mean anything
 UNIFORM_SHARE = 0.2  # of the draws, since a column may matter only in combination
 MAX_UNIQUE_SHARE = 0.8  # a combination with more distinct levels has nothing to encode
+SEARCH_SECONDS, SEARCH_ROW_SECONDS, ROW_SECONDS = 0.15, 4e-5, 6e-6
 
 PoolStep = LongFormula | GroupDeviation | TargetEncoding
 
@@ -65,6 +66,13 @@ class FeaturePool(FeatureGenerator):
 
 
 GENERATOR = FeaturePool()
+
+
+def pool_seconds(data: Dataset) -> float:
+    """The estimated core-seconds for all folds and a refit. A further round takes about half of that."""
+    components = min(len(data.target.outputs), TARGET_COMPONENTS)
+    searching = components * (SEARCH_SECONDS + SEARCH_ROW_SECONDS * min(data.train_count, MAX_SEARCH_ROWS))
+    return (data.folds.count + 1) * (searching + ROW_SECONDS * data.known_count)
 
 
 def _with_values(step: PoolStep, fold: TrainingFold) -> Generated:
