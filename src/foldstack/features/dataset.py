@@ -91,6 +91,7 @@ class Dataset:
     id_column: str = ""
     numbered_names: bool = False  # models of format 1 were fitted on columns named `city`, `city#1`, ...
     timeline: Timeline | None = None  # of a forecast
+    pairs_must_repeat: bool = False  # to get columns in View.ONE_HOT; for older models they had to be few
 
     @property
     def train_count(self) -> int:
@@ -233,6 +234,7 @@ def build_dataset(
         duplicate_rows=duplicates,
         quantile=competition.metric.quantile,
         id_column=competition.id_column,
+        pairs_must_repeat=True,
         timeline=_timeline(competition, folds),
     )
 

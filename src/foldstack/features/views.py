@@ -19,6 +19,7 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
 from foldstack.features.preprocessing import (
     FEW_LEVELS,
+    MIN_REPEATED_NUMBERS,
     NEIGHBOURS_SOURCE,
     Feature,
     FeatureKind,
@@ -32,7 +33,7 @@ MAX_INDICATORS = 400  # dense one-hot columns
 MIN_INDICATOR_ROWS = 5
 ROWS_PER_INDICATOR_ROW = 2000  # in a large table, a level needs one row in so many
 MAX_NUMBERS_WITH_INDICATORS = 40
-MAX_ONE_HOT_PAIRS = 45
+MAX_PAIRS_OF_OLD_MODELS = 45
 MAX_PAIRED_CELLS = 3_000_000
 MIN_PAIRED_LEVELS = 50
 DENSE_WEIGHT = 0.1  # a sparse row has length 1; unscaled columns beside it would be barely regularised
@@ -329,16 +330,21 @@ class Table:
 
 
 def _one_hot_groups(data: Dataset) -> list[tuple[int, ...]]:
-    """Every categorical and, when they are few, every pair of those with many levels."""
+    """Every categorical, and pairs of those with many levels."""
     categoricals = data.preprocessor.categoricals
     usable = [position for position, categorical in enumerate(categoricals) if categorical.overlaps_test]
-    groups: list[tuple[int, ...]] = [(position,) for position in usable]
+    singles: list[tuple[int, ...]] = [(position,) for position in usable]
     pairs = list(combinations([position for position in usable if categoricals[position].size > MIN_PAIRED_LEVELS], 2))
-    are_few = len(usable) * (len(usable) - 1) / 2 <= MAX_ONE_HOT_PAIRS
-    are_small = len(pairs) * data.known_count <= MAX_PAIRED_CELLS
-    if are_few and are_small and data.preprocessor.makes(FeatureKind.INTERACTIONS):
-        groups += pairs
-    return groups
+    if len(pairs) * data.known_count > MAX_PAIRED_CELLS or not data.preprocessor.makes(FeatureKind.INTERACTIONS):
+        return singles
+    if not data.pairs_must_repeat:
+        return singles + pairs if len(usable) * (len(usable) - 1) / 2 <= MAX_PAIRS_OF_OLD_MODELS else singles
+
+    def repeats(pair: tuple[int, ...]) -> bool:
+        counts = np.bincount(data.preprocessor.combine_codes(data.base.codes[: data.known_count], pair))
+        return bool(counts[counts > 1].sum() >= MIN_REPEATED_NUMBERS * data.known_count)
+
+    return singles + list(filter(repeats, pairs))
 
 
 def _sparse_one_hot(data: Dataset) -> tuple[sparse.csr_matrix, list[Feature]]:

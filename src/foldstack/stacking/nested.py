@@ -1,5 +1,6 @@
 """Fitting the stack, and predicting each fold by a stack in whose search and fit it took no part."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,9 +10,10 @@ import numpy as np
 from foldstack.competition.competition import Competition
 from foldstack.core.errors import InputError
 from foldstack.folds.folds import Folds
-from foldstack.stacking.families import MeanBlend, PlainMean
+from foldstack.stacking.families import BestSingle, MeanBlend, PlainMean
 from foldstack.stacking.inputs import Fold, Passthrough, Scale, best_models, spaced_sample
 from foldstack.stacking.meta_model import Blend, MetaModel
+from foldstack.stacking.outliers import clipped
 from foldstack.stacking.search import Search, TrialBudget, search_rows
 
 MAX_FOLDS = 10  # the work grows with their square, so neighbours are merged beyond this
@@ -44,9 +46,24 @@ class NestedSplit:
 
 
 class Stacker:
-    """Searches and fits the meta-model on out-of-fold predictions, (models, rows, outputs)."""
+    """Searches and fits the meta-model on out-of-fold predictions, (models, rows, outputs).
 
-    def __init__(self, competition: Competition, folds: Folds, oof: np.ndarray, budget: TrialBudget) -> None:
+    `trained_here` are the positions of the models that can predict new rows. Their median limits a regression's blend.
+    """
+
+    def __init__(
+        self,
+        competition: Competition,
+        folds: Folds,
+        oof: np.ndarray,
+        budget: TrialBudget,
+        trained_here: Sequence[int] = (),
+    ) -> None:
+        # With time folds, extrapolating is the point. And a competitor who names the meta-model gets exactly that.
+        is_clipped = not (
+            competition.target.is_classification or folds.times is not None or len(budget.space.families) == 1
+        )
+        self._median_of = np.array(trained_here if is_clipped else (), np.intp)
         self._competition, self._folds, self._oof, self._budget = competition, merged_folds(folds), oof, budget
         self.scale = Scale.fit(competition, oof, np.flatnonzero(folds.scored))
         self.passthrough = Passthrough.fit(competition.train)
@@ -89,6 +106,8 @@ class Stacker:
         search = Search(samples, self._folds, self._budget.space, self._unsampled_share)
         meta_model = search.choose(self._budget.trials(), self._competition.settings.seed)
         blend = search.fit(meta_model, [fold.whole for fold in folds.values()])
+        if not isinstance(meta_model, BestSingle):
+            blend = clipped(blend, list(samples.values()), self._median_of)
         return Selection(meta_model, blend, search.trials)
 
     def _sampled_fold(self, rows: np.ndarray) -> SampledFold:

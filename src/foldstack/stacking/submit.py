@@ -22,6 +22,7 @@ from foldstack.metrics.decision_rules import DecisionRule
 from foldstack.stacking.families import BestSingle, MeanBlend
 from foldstack.stacking.fitted import FittedStack, Postprocess, final_table
 from foldstack.stacking.nested import Selection, Stacker
+from foldstack.stacking.outliers import ClippedBlend
 from foldstack.stacking.scores import Scores, mean_and_error, score_models, with_fallback
 from foldstack.stacking.search import SearchLimits, TrialBudget
 from foldstack.stacking.space import Space
@@ -92,7 +93,8 @@ def fit_and_submit(
     saved = _read_stackable(competition, folds, [result for result in results if result.name not in shares])
 
     with threadpool_limits(1, "blas"):  # the matrices are small, and the bytes must not depend on the cores
-        stacker = Stacker(competition, folds, saved.oof, budget)
+        trained_here = [position for position, name in enumerate(saved.names) if saved.records[name]]
+        stacker = Stacker(competition, folds, saved.oof, budget, trained_here)
         outcome = _fit_and_score(competition, folds, saved, stacker, may_fall_back=not space.is_fixed)
         selection, nested = outcome.selection, outcome.nested
         stack = FittedStack(
@@ -187,8 +189,9 @@ def _needed_models(saved: Predictions, selection: Selection) -> dict[str, str | 
     if np.shape(selection.blend.weights) != (len(saved.names),):
         raise InputError(f"The meta-model {selection.meta_model.name} must give `weights` one number for each model.")
     needs = {}
-    for name, weight in zip(saved.names, selection.blend.weights, strict=True):
-        if weight != 0:
+    in_median = selection.blend.median_of if isinstance(selection.blend, ClippedBlend) else ()
+    for position, (name, weight) in enumerate(zip(saved.names, selection.blend.weights, strict=True)):
+        if weight != 0 or position in in_median:
             run = saved.records[name]
             needs[name] = run.fingerprint if run else None
     return needs

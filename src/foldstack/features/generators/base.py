@@ -16,7 +16,9 @@ from foldstack.forecasting.history import History
 from foldstack.forecasting.statistics import Statistics
 from foldstack.metrics.target import Task
 
-MAX_ENCODED_TARGETS = 9  # targets or classes; each costs a column per encoding
+# An encoding costs a column per target or class, and there must be room for a few encodings.
+MAX_ENCODED_COLUMNS, MIN_ENCODINGS = 36, 3
+MAX_ENCODED_TARGETS = MAX_ENCODED_COLUMNS // MIN_ENCODINGS
 INNER_FOLDS = 8
 INNER_TIME_FOLDS = 12  # the first has no past to learn from, so it should be small
 

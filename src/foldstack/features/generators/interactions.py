@@ -6,11 +6,17 @@ it is made on a fold's training rows only.
 
 import math
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
-from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
+from foldstack.features.generators.base import (
+    MAX_ENCODED_COLUMNS,
+    MIN_ENCODINGS,
+    FeatureGenerator,
+    Generated,
+    TrainingFold,
+)
 from foldstack.features.generators.encodings import CountEncoding, fit_target_encoding
 from foldstack.features.generators.formulas import Formula, select_formulas
 from foldstack.features.generators.residuals import SIGNIFICANT, ResidualScorer, booster_residuals, quantile_bins
@@ -18,15 +24,13 @@ from foldstack.features.preprocessing import FEW_LEVELS, Categorical, FeatureKin
 
 MAX_SEARCH_ROWS = 50_000
 MAX_SEARCH_CELLS = 20_000_000
-MAX_ENCODED_COLUMNS = 36
-MIN_ENCODINGS = 3
 MAX_PAIRED_CATEGORICALS = 14
 EXTENDED_PAIRS = 3  # the best pairs, to which a third categorical may be added
 MAX_COUNTS = 10
 MIN_COUNTED_LEVELS = 500  # the count of a common combination only renames it
 MANY_TARGETS = 4
 DECISIVE = 8.0  # standard errors
-MAX_ID_COLUMNS, MAX_ID_PAIRS, MAX_ID_ROWS = 9, 45, 300_000
+MAX_ID_COLUMNS, MAX_ID_CELLS = 2 * MAX_ENCODED_COLUMNS, 6_000_000  # for the encodings of ids and their pairs
 MAX_UNIQUE_SHARE = 0.95
 
 Combination = tuple[int, ...]  # positions among the categoricals, ascending
@@ -80,7 +84,7 @@ def select(fold: TrainingFold) -> Selection:
     search.remove_numeric_trends()
     makes = data.preprocessor.makes
     encodes = makes(FeatureKind.TARGET_ENCODING)
-    id_combinations = search.id_combinations() if len(fold.rows) <= MAX_ID_ROWS else []
+    id_combinations = search.id_combinations(min(MAX_ID_COLUMNS, MAX_ID_CELLS // len(fold.rows)))
     singles = search.select_singles() if encodes else []
     candidate_pairs = search.candidate_pairs(singles)
     if not makes(FeatureKind.INTERACTIONS):
@@ -127,21 +131,22 @@ class _Search:
             if self.scores[position] > SIGNIFICANT and not self.categoricals[position].is_string:
                 self.scorer.remove(quantile_bins(self.codes[:, position]))
 
-    def id_combinations(self) -> list[Combination]:
-        """When two or more columns prove to be ids (of users, shops, ...): all such columns, and all their pairs.
+    def id_combinations(self, max_columns: int) -> list[Combination]:
+        """When two or more columns prove to be ids (of users, shops, ...): those and their pairs, the best first.
 
         Each pair is another noisy look at the same effects, so even those that overlap are worth having.
         """
         ids = [position for position in self.ranked if _may_be_id(self.categoricals[position])]
         if sum(self.scorer.score(self.combined((position,))) > DECISIVE for position in ids) < 2:
             return []
-        ids = ids[:MAX_ID_COLUMNS]
-        repeating = [
+        pairs = sorted(combinations(range(len(ids)), 2), key=max)
+        candidates = [(each,) for each in ids] + [(ids[first], ids[second]) for first, second in pairs]
+        repeating = (
             tuple(sorted(combination))
-            for combination in (*combinations(ids, 1), *combinations(ids, 2))
+            for combination in candidates[: 2 * max_columns]
             if len(np.unique(self.combined(combination))) < MAX_UNIQUE_SHARE * len(self.codes)
-        ]
-        return repeating[: 1 + MAX_ID_PAIRS // self.target_count]
+        )
+        return list(islice(repeating, max_columns // self.target_count))
 
     def select_singles(self) -> list[Combination]:
         candidates: list[Combination] = [(position,) for position in self.scores]

@@ -16,6 +16,7 @@ from foldstack.core.serialization import stored_as
 from foldstack.features.dataset import Dataset
 from foldstack.features.generators.base import FeatureGenerator, Generated, TrainingFold
 from foldstack.features.preprocessing import AMOUNTS, NEIGHBOURS_SOURCE, Feature
+from foldstack.features.scaling import subsample
 from foldstack.features.views import Table, View
 
 MAX_REFERENCE_ROWS = 60_000
@@ -23,8 +24,8 @@ MAX_ROWS = 300_000
 MAX_CLASSES = 30
 REGRESSION_CLASSES = 5  # quantile bins of the target
 BUCKETS = 8  # per class; the nearest row in each is a cheap approximation of the nearest few
-MIN_COUNT_COLUMNS = 0.8  # their share in a table of counts
-SAMPLE_ROWS = 1000
+SAMPLE_ROWS = 2000  # on which the two distances are compared
+MIN_GAIN = 2  # standard errors
 SECONDS_PER_PAIR, SECONDS_PER_PAIR_AND_COLUMN = 1e-9, 1.9e-11
 CHUNK_ROWS = 256
 
@@ -78,7 +79,7 @@ class NeighbourDistances:
         filled_buckets, bucket_starts = np.unique(buckets, return_index=True)
 
         # |a - b|² = |a|² - 2ab + |b|². One product gives the last two terms; the first does not affect the minimum.
-        points = _on_a_sphere(self._coordinates(data))
+        points = _on_a_sphere(_coordinates(data, self.count_columns, np.arange(data.row_count)))
         squared_norms = (points * points).sum(axis=1, keepdims=True)
         left = np.hstack([points, np.ones_like(squared_norms)])
         right = np.ascontiguousarray(np.hstack([-2 * points[references], squared_norms[references]]).T)
@@ -115,11 +116,12 @@ class NeighbourDistances:
         order = np.argsort(buckets, kind="stable")
         return rows[order], buckets[order]
 
-    def _coordinates(self, data: Dataset) -> np.ndarray:
-        if not self.count_columns:
-            return Table(data, View.SCALED).take(np.arange(data.row_count))
-        # Rows of counts are alike when their shares are, which the angle between their roots measures (Hellinger).
-        return np.sqrt(np.nan_to_num(data.base.numbers[:, self.count_columns]).clip(0, LARGEST_COUNT))
+
+def _coordinates(data: Dataset, count_columns: list[int], rows: np.ndarray) -> np.ndarray:
+    if not count_columns:
+        return Table(data, View.SCALED).take(rows)
+    # Rows of counts are alike when their shares are, which the angle between their roots measures (Hellinger).
+    return np.sqrt(np.nan_to_num(data.base.numbers[rows[:, None], count_columns]).clip(0, LARGEST_COUNT))
 
 
 def _on_a_sphere(x: np.ndarray) -> np.ndarray:
@@ -140,7 +142,7 @@ class Neighbours(FeatureGenerator):
             class_count=_class_count(data),
             buckets_per_fold=math.ceil(BUCKETS / (data.folds.count - 1)),
             reference_rows_per_fold=MAX_REFERENCE_ROWS // data.folds.count,
-            count_columns=_count_columns(data),
+            count_columns=_count_columns(fold),
         )
         # No row is its own neighbour, so the training rows need no cross-fitting.
         return [(step, step.transform(fold, np.arange(data.row_count)))]
@@ -169,11 +171,18 @@ def _class_count(data: Dataset) -> int:
     return len(data.target.classes) if data.target.is_classification else REGRESSION_CLASSES
 
 
-def _count_columns(data: Dataset) -> list[int]:
-    """The columns of counts, if the table is mostly made of them."""
-    preprocessor = data.preprocessor
-    amounts = preprocessor.column_groups.get(AMOUNTS, [])
-    column_count = len(preprocessor.numbers) + sum(categorical.is_string for categorical in preprocessor.categoricals)
-    sample = data.base.numbers[: min(SAMPLE_ROWS, data.known_count), amounts]
-    has_fractions = (sample % 1 > 0).any()
-    return amounts if len(amounts) > MIN_COUNT_COLUMNS * column_count and not has_fractions else []
+def _count_columns(fold: TrainingFold) -> list[int]:
+    """The sparse amounts, if neighbours by their shares clearly predict the target better than the usual ones."""
+    amounts = fold.data.preprocessor.column_groups.get(AMOUNTS, [])
+    sample = subsample(np.arange(len(fold.rows)), SAMPLE_ROWS)
+    if not amounts or len(sample) <= AVERAGED_NEIGHBOURS:
+        return []
+    y, errors = fold.target_values(fold.targets)[sample], []
+    for columns in ([], amounts):
+        points = _on_a_sphere(_coordinates(fold.data, columns, fold.rows[sample]))
+        similarities = points @ points.T
+        np.fill_diagonal(similarities, -np.inf)
+        nearest = np.argpartition(similarities, -AVERAGED_NEIGHBOURS, axis=1)[:, -AVERAGED_NEIGHBOURS:]
+        errors.append(np.square(y[nearest].mean(axis=1) - y).sum(axis=1))
+    gains = errors[0] - errors[1]
+    return amounts if gains.mean() > MIN_GAIN * gains.std() / np.sqrt(len(gains)) else []
