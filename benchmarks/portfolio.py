@@ -27,7 +27,8 @@ from foldstack.stacking.linear import LinearMetaModel
 
 BANDWIDTH = 0.6  # in powers of ten of the rows
 OTHER_TASK = 0.25  # how much a competition of another task counts
-MIN_PRIORITY = 0.02  # a script below this is left out
+MIN_MEAN_WEIGHT = 0.025  # over all competitions; a script that earns less is left out
+CLOSENESS_FLOOR = 0.03  # so that a rare size or task borrows from the others
 SPARSE_STACK = LinearMetaModel(shrink=15.0)  # the default would give a useless model some weight too
 CORE_SECONDS = (10, 30, 100)
 
@@ -85,15 +86,20 @@ class Stored:
 
 
 def priorities(weights: list[tuple[Stored, dict]], task: str | None, rows: float | None) -> dict[str, float]:
-    """A script that was too slow for a competition counts as having earned nothing there."""
-    closeness = []
-    for stored, _ in weights:
+    """Each script's, from the competitions on which it was quick enough to be stored."""
+    by_name: dict[str, list[tuple[float, float]]] = {}
+    for stored, earned in weights:
         its_task, its_rows = stored.size
         distance = 0 if rows is None else np.log10(its_rows / rows) / BANDWIDTH
-        closeness.append(np.exp(-(distance**2) / 2) * (1 if task in (None, its_task) else OTHER_TASK))
-    names = dict.fromkeys(name for _, each in weights for name in each)
-    means = {name: np.average([each.get(name, 0) for _, each in weights], weights=closeness) for name in names}
-    return {name: round(float(mean), 3) if mean >= MIN_PRIORITY else 0 for name, mean in means.items()}
+        closeness = CLOSENESS_FLOOR + np.exp(-(distance**2) / 2) * (1 if task in (None, its_task) else OTHER_TASK)
+        for name, weight in earned.items():
+            by_name.setdefault(name, []).append((weight, closeness))
+    found = {}
+    for name, pairs in by_name.items():
+        its_weights, closenesses = np.transpose(pairs)
+        is_member = its_weights.sum() / len(weights) >= MIN_MEAN_WEIGHT
+        found[name] = round(float(np.average(its_weights, weights=closenesses)), 3) if is_member else 0
+    return found
 
 
 def mean_ratio(errors: list[float], references: list[float]) -> str:

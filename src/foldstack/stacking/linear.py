@@ -91,7 +91,7 @@ class LinearMetaModel(MetaModel):
 
     name = "linear"
     keep: float = 1.0
-    shrink: float = 100.0
+    shrink: float = 50.0
     output_shrink: float = 300.0
     non_negative: bool = True
 
