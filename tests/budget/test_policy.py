@@ -1,17 +1,20 @@
 """The time policy and the planner, under a clock that the test moves."""
 
+import runpy
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldstack import InputError
+from foldstack import InputError, View
 from foldstack.budget import policy
 from foldstack.budget.candidates import Candidate
 from foldstack.budget.costs import cost_model
+from foldstack.budget.learned import SCRIPTS
 from foldstack.budget.planner import Planner, Resources, TimeRequest, allocate
 from foldstack.budget.policy import Budget, StackSize
+from foldstack.core.folder import shipped_scripts
 from foldstack.models import MLP, LightGBM, Linear, Tree
 from foldstack.models.base import FoldSize
 
@@ -32,7 +35,8 @@ class Clock:
 
 def planner_for(rows, models=None):
     size, models = FoldSize(rows, rows // 2, 30, 1), models or [LightGBM(), MLP(), Linear(), Tree()]
-    candidates = [Candidate(type(model).__name__.lower(), model, size, jobs=5) for model in models]
+    names = {"LightGBM": "lgbm", "MLP": "mlp", "Linear": "linear", "Tree": "tree"}
+    candidates = [Candidate(names[type(model).__name__], model, size, jobs=5) for model in models]
     return Planner(candidates={candidate.name: candidate for candidate in candidates})
 
 
@@ -112,14 +116,43 @@ def test_the_planner_ends_in_time_with_a_model_and_no_name_twice(rows, budget, s
     assert names and spent <= budget and len(set(names)) == len(names)
 
 
-def test_with_time_every_script_is_trained_as_written_and_the_strongest_first():
-    names, _ = spend(planner_for(5000), 600)
-    assert names[0] == "lightgbm" and {"lightgbm", "mlp", "linear", "tree"} <= set(names)
+def test_with_time_every_script_of_the_portfolio_is_trained_as_written_and_the_strongest_first():
+    planner = planner_for(100_000)
+    strongest = max(planner.candidates.values(), key=lambda candidate: candidate.priority)
+    names, _ = spend(planner, 6000)
+    assert names[0] == strongest.name and {"lgbm", "mlp", "linear"} <= set(names) and "tree" not in names
+
+
+def test_a_script_of_ones_own_comes_first_even_under_a_shipped_name():
+    planner = planner_for(5000, [LightGBM()])
+    planner.candidates["tree"] = Candidate("tree", Linear(), planner.candidates["lgbm"].size, jobs=5)
+    assert spend(planner, 600)[0][:2] == ["tree", "lgbm"]
+
+
+def test_the_learned_portfolio_is_that_of_the_shipped_scripts():
+    scripts = {name: runpy.run_path(str(path)).get("model") for name, path in shipped_scripts().items()}
+    for_tables = {
+        name: model for name, model in scripts.items() if model and model.runs_by_default and not model.forecasts_only
+    }
+    assert {name: type(model).__name__ for name, model in for_tables.items()} == {
+        name: family for name, (family, *_) in SCRIPTS.items()
+    }
+
+
+def test_a_pool_of_features_is_paid_for_once_and_each_further_round_again():
+    size = FoldSize(5000, 2000, 30, 1, shared_seconds=8)
+    first, second, near = (
+        Candidate(name, LightGBM(view), size, jobs=5)
+        for name, view in {"a": View.POOL, "b": View.POOL, "c": View.NEIGHBOURS}.items()
+    )
+    planner = Planner(candidates={"a": first})
+    assert planner.choose(Resources(600, cores=2)).measurement.shared_seconds == 8
+    assert [planner.costs.shared_seconds(each) for each in (first, second, near)] == [4, 0, 8]
 
 
 def test_without_time_a_strong_model_takes_some_of_the_rows():
     first, *_ = spend(planner_for(3_000_000, (LightGBM(), Tree())), 30)[0]
-    assert first.startswith("lightgbm") and "-rows" in first
+    assert first.startswith("lgbm") and "-rows" in first
 
 
 def test_few_rows_get_few_variants():
@@ -136,4 +169,4 @@ def test_a_slow_machine_corrects_the_estimates():
     planner = planner_for(50_000, [LightGBM()])
     assignment = planner.choose(Resources(10**4, cores=2))
     planner.finished(assignment, assignment.name, 3 * assignment.measurement.estimate, timed_out=False)
-    assert planner.costs.correction(planner.candidates["lightgbm"]) == pytest.approx(3, rel=0.05)
+    assert planner.costs.correction(planner.candidates["lgbm"]) == pytest.approx(3, rel=0.05)

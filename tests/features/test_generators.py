@@ -18,6 +18,7 @@ from foldstack.features.generators import BUILT_IN
 from foldstack.features.generators.base import FeatureGenerator, TrainingFold
 from foldstack.features.generators.custom import custom_generators
 from foldstack.features.generators.lags import Lags
+from foldstack.features.generators.screening import Screen
 
 
 class ShopMean:
@@ -45,7 +46,8 @@ class Leaky(FeatureGenerator):
 
 CUSTOM = custom_generators({"add_target_features": shop_mean, "generators": [ShopMean()]})
 # A lag needs a forecast, and is meant to know other rows' targets. tests/forecasting checks which.
-FOR_TABLES = [generator for generator in BUILT_IN if not isinstance(generator, Lags)]
+# Screening makes no column, and has its own tests.
+FOR_TABLES = [generator for generator in BUILT_IN if not isinstance(generator, Lags | Screen)]
 GENERATORS = pytest.mark.parametrize("generator", [*FOR_TABLES, *CUSTOM], ids=lambda generator: generator.key[:12])
 
 

@@ -199,3 +199,21 @@ def test_the_splits_for_a_seed_are_those_that_saved_models_were_trained_with():
     assert stratified_split(row % 2, 3, 7).tolist() == [0, 0, 2, 1, 0, 0, 1, 2, 1, 1, 2, 2]
     assert grouped_split(row**2 % 7, row % 3, 3, 7).tolist() == [1, 1, 2, 0, 0, 2, 1, 1, 1, 2, 0, 0]
     assert time_split(row // 2, 3, 0.4).tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("count", "columns", "expected"),
+    [(250, {}, 5), (500, {}, 10), (3200, {}, 5), (500, {"sold": DAYS}, 5), (500, {"patient": SHUFFLED}, 5)],
+)
+def test_small_shuffled_data_gets_ten_folds(contest, count, columns, expected):
+    folds = folds_of(contest, rows(count).assign(**columns))
+    assert folds.count == expected or (folds.kind == "time" and folds.count < expected)
+
+
+def test_a_folder_keeps_the_folds_that_it_started_with_until_a_count_is_set(contest):
+    def count_with(settings):
+        (contest.folder / "competition.toml").write_text(f'metric = "auc"\n{settings}')
+        return first_stage(load_competition(contest.folder)).count
+
+    folds_of(contest, rows(), folds=5)
+    assert [count_with(each) for each in ("", "seed = 1", "seed = 1\nfolds = 5", "", "folds = 10")] == [5, 10, 5, 5, 10]

@@ -25,13 +25,13 @@ def nearest_label(x, y, x_new):
     return y[np.abs(x_new.x1.to_numpy()[:, None] - x.x1.to_numpy()).argmin(axis=1)]
 
 
-SCRIPTS = [runpy.run_path(str(path)) | {"name": path.stem[3:]} for path in sorted(TEMPLATE.glob("src/[0-3]?_*.py"))]
+SCRIPTS = [runpy.run_path(str(path)) | {"name": path.stem[3:]} for path in sorted(TEMPLATE.glob("src/[0-4]?_*.py"))]
 SHIPPED = {script["name"]: script["model"] for script in SCRIPTS if "model" in script}
 # The transformer and the forecasters have their own tests.
 MODELS = {name: model for name, model in SHIPPED.items() if model.runs_by_default and not model.forecasts_only}
 FAMILIES = {type(model).__name__: model for model in reversed(MODELS.values())}
 FAMILIES |= {"Estimator": as_model(GaussianNB()), "Function": as_model(nearest_label)}
-STORED_AS_DATA = {"LightGBM", "XGBoost", "CatBoost", "Linear", "MLP", "GaussianProcess"}
+STORED_AS_DATA = {"LightGBM", "XGBoost", "CatBoost", "Linear", "MLP", "GaussianProcess", "LocalGaussianProcess"}
 TARGETS = {
     "auc": lambda t: t.x1 > 0,
     "accuracy": lambda t: np.where(t.index == 5, "rare", pd.cut(t.x1, [-9, -0.5, 0.5, 9], labels=list("abc"))),
@@ -152,13 +152,13 @@ def test_a_family_gets_default_costs_until_it_registers_its_own():
     class MineToo(Mine):
         pass
 
-    assert cost_model(MineToo()).priority() == 1
+    assert not cost_model(MineToo()).interruptible
 
     @costs_of(Mine)
     class MyCosts(CostModel):
-        base_priority = 9
+        interruptible = True
 
-    assert cost_model(MineToo()).priority() == 9
+    assert cost_model(MineToo()).interruptible
 
 
 @binary_only
@@ -179,3 +179,15 @@ def test_a_family_written_for_the_earlier_protocol_is_told_how_to_upgrade(proble
         problem.fit(Unwrapped())
     with pytest.raises(InputError, match="Lesson is now FitContext"):
         from foldstack.models import Lesson  # noqa: F401
+
+
+@binary_only
+@pytest.mark.parametrize("family", [LightGBM, models.XGBoost, models.CatBoost])
+def test_an_automatic_learning_rate_rises_with_the_data(family, problem):
+    def rate(count):
+        return family(learning_rate="auto").for_data(replace(problem.data, y=np.zeros((count, 1)))).learning_rate
+
+    assert family.auto_rate == rate(1000) == rate(100_000) < rate(4_000_000) <= rate(100_000_000) == 0.3
+    assert family(learning_rate=0.01).for_data(problem.data).learning_rate == 0.01
+    automatic, given = (problem.fit(family(learning_rate=each)) for each in ("auto", family.auto_rate))
+    assert automatic.test.tobytes() == given.test.tobytes()

@@ -215,3 +215,18 @@ def test_every_family_repeats_its_test_predictions(contest, tmp_path):
     assert len(found) == 12
     for name, predictions in found.items():
         np.testing.assert_allclose(predictions, saved(contest, name, "test")[chosen], atol=1e-6, err_msg=name)
+
+
+def test_a_refit_gives_its_share_of_the_test_prediction_and_leaves_the_cv_score_alone(contest, tmp_path):
+    contest.write(*split(mixed().drop(columns="note"), 50))
+    write(contest, "competition.toml", 'metric = "rmse"\nfolds = 3\nexclude = ["none", "all"]\n')
+    for name, refit in {"none": False, "all": True, "some": 0.25}.items():
+        write(contest, f"src/02_{name}.py", f"{RIDGE}train(model, refit={refit})")
+    train_scripts(contest, "none", "all", "some")
+    none, whole, some = (saved(contest, name, "test") for name in ("none", "all", "some"))
+    assert np.allclose(some, 0.75 * none + 0.25 * whole) and not np.allclose(none, whole, atol=0.01)
+    assert np.array_equal(saved(contest, "some"), saved(contest, "none"))
+    finish(contest)
+    foldstack.predict(contest.folder / "input/test.csv", out=tmp_path / "again.csv", folder=contest.folder)
+    submitted = pd.read_csv(contest.folder / "submissions/submission.csv")
+    assert np.allclose(pd.read_csv(tmp_path / "again.csv").y, submitted.y, atol=1e-5)

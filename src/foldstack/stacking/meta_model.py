@@ -21,7 +21,7 @@ class Blend(Protocol):
 
     @property
     def weights(self) -> np.ndarray:
-        """How much it relies on each model, in any unit. A model with weight 0 is not run on new rows."""
+        """How much it relies on each model, in any unit. A model with weight 0 need not be run on new rows."""
 
     def predict(self, batch: Batch) -> np.ndarray:
         """On the scale of `batch.values`, (outputs, rows). A row's prediction must not depend on the other rows."""
