@@ -47,7 +47,7 @@ def error(source: Path, budget: int, is_fixed: bool) -> float:
 if __name__ == "__main__" and sys.argv[1:2] == ["run"]:
     seconds = float(sys.argv[sys.argv.index("--budget") + 1])
     Planner.choose = lambda planner, resources: in_fixed_order(planner, resources, seconds)
-    sys.exit(main())
+    main()
 elif __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)

@@ -17,7 +17,7 @@ def test_the_shipped_file_shows_every_key_with_a_valid_value(tmp_path):
     shown = re.sub(r"(?m)^# (\w+ = )", r"\1", text)
     assert set(tomllib.loads(shown)) == set(KEYS)
     (tmp_path / "competition.toml").write_text(shown)
-    assert read_settings(Folder(tmp_path)).folds == Settings().folds
+    assert read_settings(Folder(tmp_path)).seed == Settings().seed
 
 
 def test_updating_keeps_comments_and_says_what_changed(tmp_path, capsys):

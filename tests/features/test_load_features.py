@@ -58,9 +58,9 @@ foldstack.train(model, features=lambda rows: rows.assign(twice=2 * rows.x1), dro
 """
     )
     subprocess.run([sys.executable, "src/20_spy.py", "--jobs", "1"], cwd=folder, check=True)
-    features = load_features("spy", fold=4, folder=folder)
+    features = load_features("spy", fold=9, folder=folder)
     pd.testing.assert_frame_equal(features.loc["train"].reset_index(drop=True), pd.read_parquet(folder / "x.parquet"))
-    assert features.groupby("part").size().to_dict() == {"train": 1600, "valid": 400, "test": 500}
+    assert features.groupby("part").size().to_dict() == {"train": 1800, "valid": 200, "test": 500}
     assert "pain=a" in features and "x2" not in features
     assert list(map(int, features.loc["test"].index)) == list(range(2000, 2500))
 
@@ -86,7 +86,7 @@ def test_a_forecasts_lags_can_be_turned_off(contest):
 def test_mistakes_are_named(folder):
     with pytest.raises(InputError, match="Did you mean 'formulas'"):
         with_skipped(folder, "formula")
-    with pytest.raises(InputError, match="from 0 to 4"):
-        load_features(fold=5, folder=folder)
+    with pytest.raises(InputError, match="from 0 to 9"):
+        load_features(fold=10, folder=folder)
     with pytest.raises(InputError, match="named 'nothing'"):
         load_features("nothing", folder=folder)

@@ -46,7 +46,7 @@ def folds_of(contest, table, **options):
 )
 def test_the_split_mirrors_the_test_set(contest, columns, kind, column):
     folds = folds_of(contest, rows().assign(**columns))
-    assert (folds.kind, folds.column, folds.count) == (kind, column, 5)
+    assert (folds.kind, folds.column, folds.count) == (kind, column, 10 if kind == "stratified" else 5)
 
 
 def test_time_folds_and_their_inner_splits_never_see_the_future(contest):
@@ -77,7 +77,7 @@ def test_a_named_group_may_be_one_that_only_train_has(contest):
 
 def test_quantities_and_label_combinations_are_stratified(contest):
     table = rows().assign(y=lambda t: np.exp(3 * t.x1))
-    labels = folds_of(contest, table, metric="rmse").labels
+    labels = folds_of(contest, table, metric="rmse", folds=5).labels
     assert np.bincount(labels[np.argsort(table.y[:400])[-20:]]).tolist() == [4] * 5
 
     train, test = split(rows().assign(rare=(ROW % 80 == 0).astype(int)))

@@ -250,6 +250,13 @@ def test_a_script_in_a_run_is_the_main_module_and_its_model_may_come_from_anothe
         assert (score(ready, "first") > 0.9) == (score(ready, "second") > 0.9) == is_good
 
 
+def test_a_directory_of_modules_is_forgotten_after_a_run(ready):
+    write(ready, "src/parts/more/own.py", "")
+    write(ready, "src/20_first.py", "import parts.more.own\n" + MODEL.format(column="x1", options=""))
+    run(ready)
+    assert not [name for name in sys.modules if name.partition(".")[0] == "parts"]
+
+
 def test_a_script_keeps_the_modules_that_it_imported_while_it_waits_in_train(ready):
     write(ready, "src/tools.py", "class Own: ...")
     script = "import pickle, tools\n" + MODEL.format(column="x1", options="") + "pickle.dumps(tools.Own())"

@@ -16,6 +16,7 @@ from helpers import rows, split
 
 import foldstack
 from foldstack.core.folder import TEMPLATE
+from foldstack.training.trainer import COSTLY_FEATURES
 
 FUNCTION = """
 import os, time
@@ -73,7 +74,7 @@ def test_new_scripts_of_every_kind_are_trained_and_nothing_else_is(ready):
     run(ready)
     before, lgbm = written(ready, "lgbm"), (ready.folder / "src/02_lgbm.py").read_text()
     script(ready, "20_deep.py", lgbm.replace("num_leaves=32", "num_leaves=90"))
-    script(ready, "21_ratio.py", lgbm.replace("train(model)", "train(model, features=lambda r: r.assign(z=r.x1 * 2))"))
+    script(ready, "21_ratio.py", lgbm.replace("refit=0.5", "features=lambda r: r.assign(z=r.x1 * 2)"))
     script(ready, "22_function.py", FUNCTION.format(body="pass"))
     script(
         ready,
@@ -149,7 +150,7 @@ def test_stopping_only_the_parent_leaves_no_process_and_keeps_finished_folds(rea
         f"    while len(log.read_text()) > 2 and not Path({str(gate)!r}).exists(): sum(range(10**12))"
     )
     script(ready, "20_slow.py", FUNCTION.format(body=body))
-    line = [sys.executable, "-m", "foldstack", "run", "--models", "slow", "--jobs", "1"]
+    line = [sys.executable, "-m", "foldstack", "run", "--models", "slow", "--jobs", "1", "--folds", "5"]
     parent = psutil.Popen(line, cwd=ready.folder, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(lambda: log.exists() and len(log.read_text()) == 3)
     children = parent.children(recursive=True)
@@ -195,8 +196,8 @@ def test_costly_features_that_do_not_fit_leave_the_next_model_its_effort(ready, 
     (ready.folder / "src/02_lgbm.py").unlink()
     for name in ("06_mlp.py", "34_mlp_neighbours.py"):
         shutil.copy(TEMPLATE / "src" / name, ready.folder / "src")
-    monkeypatch.setattr("foldstack.training.trainer.neighbour_seconds", lambda data: 1e6)
-    foldstack.run(ready.folder, metric="accuracy", budget=120)
+    monkeypatch.setitem(COSTLY_FEATURES, foldstack.View.NEIGHBOURS, lambda data: 1e6)
+    foldstack.run(ready.folder, metric="accuracy", budget=120, folds=3)
     assert "mlp" in stacked(ready) and "mlp_neighbours" not in stacked(ready)
 
 

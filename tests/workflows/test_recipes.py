@@ -89,7 +89,7 @@ def test_postprocess_changes_the_submission_and_may_not_spoil_it(contest):
 
 
 def test_extra_rows_are_weighted_and_never_scored(contest):
-    train = regression(contest, settings='extra = "original.csv"\nextra_weight = 0.25\n')
+    train = regression(contest, settings='folds = 5\nextra = "original.csv"\nextra_weight = 0.25\n')
     rows(120, seed=5).assign(y=10.0).drop(columns=["id", "x2"]).to_csv(
         contest.folder / "input/original.csv", index=False
     )

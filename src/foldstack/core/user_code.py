@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, NamespaceLoader, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -113,10 +113,13 @@ def user_modules_hidden(folder: Folder) -> Iterator[None]:
 
 def _user_modules(folder: Folder) -> dict[str, Path]:
     prefixes = _source_prefixes(folder)
-    found = {}
+    found: dict[str, Path] = {}
     for name, module in list(sys.modules.items()):
         # Through vars, since an attribute would make a lazy module load.
-        file = vars(module).get("__file__", "") if isinstance(module, ModuleType) else ""
+        variables = vars(module) if isinstance(module, ModuleType) else {}
+        file = variables.get("__file__", "")
+        if isinstance(variables.get("__loader__"), NamespaceLoader) and name.rpartition(".")[0] in ("", *found):
+            file = f"{next(iter(variables['__path__']), '')}/"  # a directory without __init__.py
         if name != "__main__" and _is_user_file(file, name, prefixes):
             found[name] = Path(file)
     return found
@@ -198,7 +201,7 @@ def watch_main_script(path: Path) -> UserModule:
     script.source = script.log.read_code(path)
     if _was_edited_since_it_started(script):
         script.log.add_code(path, b"edited while it was starting")
-    for imported in _user_modules(folder).values():
+    for imported in filter(Path.is_file, _user_modules(folder).values()):
         script.log.read_code(imported)
     sys.meta_path.insert(0, _SourceFinder(folder))
     start_recording(script.log)
