@@ -25,6 +25,7 @@ from foldstack.training.spec import TrainSpec
 MAX_SHORTFALL = 1.6
 # A fold that timed out where the others still had this multiple of their best loss would mislead the stack.
 UNDERTRAINED_LOSS_RATIO = 1.15
+MIN_REFIT_PROGRESS = 0.8  # of its iterations; with less, the fold models predict test alone if they can
 REFIT = FoldSpec(ALL_ROWS)
 
 
@@ -73,11 +74,14 @@ def cross_validate(spec: TrainSpec, data: Dataset, jobs: FoldJobs, options: CVOp
 
     early_stopped = [fold for fold in folds if fits[fold].valid is None]
     iterations, second_pass = {}, {}
+    refit_iterations = best_iterations([fits[fold] for fold in early_stopped])
     if share:
-        second_pass[REFIT] = fitter.fit(REFIT, best_iterations([fits[fold] for fold in early_stopped]) or None)
+        second_pass[REFIT] = fitter.fit(REFIT, refit_iterations or None)
     for fold in early_stopped:
         iterations[fold], second_pass[fold] = fitter.finish(fold, fits[fold], best_iterations(reference_fits[fold]))
     final = fits | (yield from fitter.run(second_pass))
+    if 0 < share < 1 and _fell_short(final[REFIT], refit_iterations):
+        share = 0
 
     oof = np.full((data.train_count, len(data.target.outputs)), np.nan)
     for fold in folds:
@@ -131,6 +135,13 @@ def is_undertrained(fit: FoldResult, references: list[FoldResult]) -> bool:
             if curve and reached and min(curve[:reached]) > UNDERTRAINED_LOSS_RATIO * min(curve):
                 return True
     return False
+
+
+def _fell_short(refit: FoldResult, wanted: list[int]) -> bool:
+    """No CV score would show that the budget left it undertrained."""
+    return any(
+        0 < reached < MIN_REFIT_PROGRESS * count for reached, count in zip(refit.iterations, wanted, strict=False)
+    )
 
 
 def _reference_folds(spec: TrainSpec, all_folds: Folds, fold: FoldSpec, fitted: list[FoldSpec]) -> list[FoldSpec]:
