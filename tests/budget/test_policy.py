@@ -12,16 +12,12 @@ from foldstack.budget import policy
 from foldstack.budget.candidates import Candidate
 from foldstack.budget.costs import cost_model
 from foldstack.budget.learned import SCRIPTS
-from foldstack.budget.planner import Planner, Resources, TimeRequest, allocate
+from foldstack.budget.planner import Planner, Resources
 from foldstack.budget.policy import Budget, StackSize
 from foldstack.core.folder import shipped_scripts
 from foldstack.models import MLP, LightGBM, Linear, Tree
 from foldstack.models.base import FoldSize
 
-seconds = st.floats(0.01, 100)
-requests = st.builds(
-    lambda value, a, b: TimeRequest(value, min(a, b), max(a, b)), st.floats(0.001, 1), seconds, seconds
-)
 stacks = st.builds(StackSize, st.integers(10, 10**7), st.integers(1, 10**7), st.integers(1, 300), st.integers(0, 200))
 
 
@@ -97,17 +93,13 @@ def test_a_large_test_set_is_left_time_to_be_predicted():
     assert small < 0.3 and large > 1
 
 
-@given(st.dictionaries(st.text(max_size=3), requests, max_size=8), seconds)
-def test_shares_fit_the_budget_and_each_request(asked, budget):
-    shares = allocate(asked, budget)
-    assert sum(shares.values()) <= budget * 1.0001
-    assert all(asked[name].least * 0.99 <= share <= asked[name].most for name, share in shares.items())
-    assert shares or all(request.least > budget for request in asked.values())
+def test_one_model_gets_a_share_of_the_budget_unless_it_is_the_only_one():
+    def first_estimate(models):
+        planner = planner_for(300_000, models)
+        return planner.choose(Resources(40, cores=2)).measurement.estimate
 
-
-def test_time_that_one_model_cannot_use_goes_to_the_others():
-    shares = allocate({"cheap": TimeRequest(1, 0, 1), "costly": TimeRequest(1, 0, 100)}, 10)
-    assert shares == pytest.approx({"cheap": 1, "costly": 9}, rel=1e-3)
+    slow = LightGBM(learning_rate=0.02)
+    assert 1.3 * first_estimate([slow, MLP(), Linear()]) < first_estimate([slow]) < 80
 
 
 @given(st.integers(500, 2_000_000), st.floats(5, 600), st.floats(0.3, 4))

@@ -1,8 +1,8 @@
 """Choosing the next model to train, so that a budget is spent where it buys the most.
 
-Whenever a core would idle, every script asks for some of the time that is left: an untried one by its
-priority, a tried one by its weight in a quick blend of the results so far. The most valuable starts, at the effort that
-its share of the time pays for. The planner reads no clock and starts no job: it is told the seconds, and answers.
+Whenever a core would idle, the most valuable script that fits starts: an untried one by its priority, a tried one by
+its weight in a quick blend of the results so far. It gets the most effort that its share of the budget pays for. The
+planner reads no clock and starts no job: it is told the seconds, and answers.
 """
 
 import math
@@ -25,9 +25,9 @@ MODELS_FOR_HALF_TRUST = 4  # in the blend weights: one model alone has all the w
 USABLE_CAPACITY = 0.96
 USABLE_WALL_TIME = 0.9  # for one model's folds, one wave after another
 MAX_CAPACITY_FOR_MORE_EFFORT = 0.6
-MIN_EFFORT_OF_LATER_SCRIPTS = 0.4  # only a family's first script, or the competitor's, is worth running at less
-SHARE_TOLERANCE = 1.15  # a model may be estimated at this multiple of its share
-MAX_OVERRUN = 1.8  # and its fits are stopped at this multiple
+USUAL_SHARE = 0.25  # of the whole budget, for one model; it gets more where few others want time
+MAX_OVERRUN = 1.8  # its fits are stopped at this multiple of their estimate, or at its share
+MIN_EFFORT_TOLERANCE = 0.85  # efforts come in steps
 # When no strong model can take all the rows, one takes some.
 STRONG_VALUE = 0.5  # of the best
 SUBSAMPLE_PLANNED_CAPACITY, SUBSAMPLE_MAX_CAPACITY = 0.5, 0.6
@@ -57,41 +57,6 @@ class Assignment:
     measurement: Measurement
 
 
-@dataclass(frozen=True)
-class TimeRequest:
-    value: float
-    least: float  # core-seconds below which the model is not worth training
-    most: float
-
-    def granted(self, seconds_per_value: float) -> float:
-        return min(max(seconds_per_value * self.value, self.least), self.most)
-
-
-def allocate(requests: dict[str, TimeRequest], seconds: float) -> dict[str, float]:
-    """In proportion to value, within each one's least and most. The most valuable are admitted first."""
-    admitted: dict[str, TimeRequest] = {}
-    for name, request in sorted(requests.items(), key=lambda item: -item[1].value):
-        together = [*admitted.values(), request]
-        if request.value <= 0 or sum(each.least for each in together) > seconds:
-            continue
-        if not admitted or _seconds_per_value(together, seconds) * request.value >= request.least:
-            admitted[name] = request
-    rate = _seconds_per_value(list(admitted.values()), seconds)
-    return {name: request.granted(rate) for name, request in admitted.items()}
-
-
-def _seconds_per_value(requests: list[TimeRequest], seconds: float) -> float:
-    """The rate that uses up the seconds, by bisection on a log scale."""
-    low, high = 1e-6, 1e12
-    for _ in range(20):
-        middle = math.sqrt(low * high)
-        if sum(request.granted(middle) for request in requests) <= seconds:
-            low = middle
-        else:
-            high = middle
-    return low
-
-
 @dataclass
 class Planner:
     trains_variants: bool = True  # or only scripts that have no result yet
@@ -99,6 +64,7 @@ class Planner:
     costs: CostEstimator = field(default_factory=CostEstimator)
     blend_losses: list[float] = field(default_factory=list)
     blend_weights: dict[str, float] = field(default_factory=dict)  # by result
+    whole_capacity: float = 0  # core-seconds, when it was first asked
 
     def add_earlier_result(self, candidate: Candidate, name: str, variant: Variant, seconds: float) -> None:
         candidate.results.append(name)
@@ -133,19 +99,28 @@ class Planner:
             if candidate.results and needed > MAX_CAPACITY_FOR_MORE_EFFORT * capacity:
                 candidate.can_afford_more_effort = False
 
-        options = {name: self._options(self.candidates[name], seconds, resources) for name in values}
-        requests = {name: self._request(name, values[name], options[name]) for name in values if options[name]}
-        shares = allocate(requests, capacity)
-        if strongest := self._strongest_left_out(values, shares):
+        self.whole_capacity = max(self.whole_capacity, capacity)
+
+        options = {name: self._options(self.candidates[name], seconds, capacity, resources) for name in values}
+        if strongest := self._strongest_left_out(values, options):
             return self._on_some_rows(strongest, min(capacity, seconds * strongest.jobs))
+        total_value = sum(values[name] for name in values if options[name])
+        shares = {
+            name: max(USUAL_SHARE, values[name] / total_value) * self.whole_capacity for name in values if options[name]
+        }
         if not shares:
             return None
 
-        name = max(shares, key=lambda name: values[name] * (1 if self.candidates[name].started else UNTRIED_FIRST))
-        affordable = [option for option in options[name] if option[0] <= SHARE_TOLERANCE * shares[name]]
+        def rank(name: str) -> tuple[bool, float]:
+            """One that needs more than its share waits for the others."""
+            least_cost, _ = options[name][0]
+            may_start = least_cost <= shares[name] or not self.costs.measurements
+            return may_start, values[name] * (1 if self.candidates[name].started else UNTRIED_FIRST)
+
+        name = max(shares, key=rank)
+        affordable = [option for option in options[name] if option[0] <= shares[name]]
         cost, model = affordable[-1] if affordable else options[name][0]
-        by_value = capacity * values[name] / sum(values.values())
-        limit = min(MAX_OVERRUN * max(cost, shares[name], by_value), capacity)
+        limit = min(max(MAX_OVERRUN * cost, shares[name]), capacity)
         return self._assign(self.candidates[name], model, 1.0, limit - self.costs.shared_seconds(self.candidates[name]))
 
     def values(self) -> dict[str, float]:
@@ -187,35 +162,32 @@ class Planner:
         before, *since = self.blend_losses[-PATIENCE - 1 :]
         return self.reached_model_limit or min(since) > before * (1 - MIN_GAIN)
 
-    def _options(self, candidate: Candidate, seconds: float, resources: Resources) -> list[tuple[float, Model]]:
-        """Its next models by cost, as far as their folds can all end in time."""
+    def _options(
+        self, candidate: Candidate, seconds: float, capacity: float, resources: Resources
+    ) -> list[tuple[float, Model]]:
+        """Its next models by cost, as far as they are worth training and their folds can all end in time."""
         correction, shared = self.costs.correction(candidate), self.costs.shared_seconds(candidate)
         by_cost = {candidate.estimate(model) * correction + shared: model for model in candidate.next_models()}
         lanes = resources.gpus if candidate.size.on_gpu else resources.cores / resources.threads
         speedup = resources.threads**THREAD_SPEEDUP_EXPONENT if candidate.cost.is_booster else 1
         wall_time_per_cost = math.ceil(candidate.jobs / lanes) / candidate.jobs / speedup
         in_time = [cost for cost in sorted(by_cost) if cost * wall_time_per_cost < USABLE_WALL_TIME * seconds]
-        return [(cost, by_cost[cost]) for cost in in_time]
+        least = (
+            shared + MIN_EFFORT_TOLERANCE * candidate.min_effort * self.costs.as_written(candidate)
+            if candidate.started
+            else 0
+        )
+        return [(cost, by_cost[cost]) for cost in in_time if min(least, max(by_cost)) <= cost <= capacity]
 
-    def _request(self, name: str, value: float, options: list[tuple[float, Model]]) -> TimeRequest:
-        candidate = self.candidates[name]
-        same_family = [other for other in self.candidates.values() if other.family == candidate.family]
-        if candidate.started:
-            effort = candidate.min_effort
-        elif candidate.entry is None or candidate is max(same_family, key=lambda other: other.priority):
-            effort = 0
-        else:
-            effort = MIN_EFFORT_OF_LATER_SCRIPTS
-        least = self.costs.shared_seconds(candidate) + effort * self.costs.as_written(candidate)
-        return TimeRequest(value, max(least, options[0][0]), max(least, options[-1][0]))
-
-    def _strongest_left_out(self, values: dict[str, float], shares: dict[str, float]) -> Candidate | None:
+    def _strongest_left_out(
+        self, values: dict[str, float], options: dict[str, list[tuple[float, Model]]]
+    ) -> Candidate | None:
         """The best candidate, if there is no result yet and only far weaker ones fit in the time."""
         if self.blend_weights or any(candidate.running for candidate in self.candidates.values()):
             return None
         # Fewer rows would not make costly features any cheaper.
         best = max(values, key=lambda name: (not self.costs.shared_seconds(self.candidates[name]), values[name]))
-        best_admitted = max((values[name] for name in shares), default=0)
+        best_admitted = max((values[name] for name in options if options[name]), default=0)
         return self.candidates[best] if best_admitted < STRONG_VALUE * values[best] else None
 
     def _on_some_rows(self, candidate: Candidate, capacity: float) -> Assignment:
