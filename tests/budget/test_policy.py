@@ -94,12 +94,12 @@ def test_a_large_test_set_is_left_time_to_be_predicted():
 
 
 def test_one_model_gets_a_share_of_the_budget_unless_it_is_the_only_one():
-    def first_estimate(models):
-        planner = planner_for(300_000, models)
-        return planner.choose(Resources(40, cores=2)).measurement.estimate
+    def first_estimate(count):
+        size, model = FoldSize(100_000, 10_000, 30, 1), LightGBM(learning_rate=0.005)
+        candidates = {name: Candidate(name, model, size, jobs=5) for name in "abcdef"[:count]}
+        return Planner(candidates=candidates).choose(Resources(100, cores=2)).measurement.estimate
 
-    slow = LightGBM(learning_rate=0.02)
-    assert 1.3 * first_estimate([slow, MLP(), Linear()]) < first_estimate([slow]) < 80
+    assert 25 < first_estimate(6) < 50 and 100 < first_estimate(1) < 200
 
 
 @given(st.integers(500, 2_000_000), st.floats(5, 600), st.floats(0.3, 4))

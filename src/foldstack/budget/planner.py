@@ -94,30 +94,28 @@ class Planner:
         first = self.candidates[next(iter(values))]
         seconds = resources.seconds - self.costs.start_up_seconds(first, resources.cores)
         capacity = USABLE_CAPACITY * seconds * resources.cores - resources.committed
+        self.whole_capacity = max(self.whole_capacity, capacity)
         for candidate in self.candidates.values():
             needed = self.costs.as_written(candidate) * candidate.min_effort
             if candidate.results and needed > MAX_CAPACITY_FOR_MORE_EFFORT * capacity:
                 candidate.can_afford_more_effort = False
 
-        self.whole_capacity = max(self.whole_capacity, capacity)
-
         options = {name: self._options(self.candidates[name], seconds, capacity, resources) for name in values}
+        options = {name: its_options for name, its_options in options.items() if its_options}
         if strongest := self._strongest_left_out(values, options):
             return self._on_some_rows(strongest, min(capacity, seconds * strongest.jobs))
-        total_value = sum(values[name] for name in values if options[name])
-        shares = {
-            name: max(USUAL_SHARE, values[name] / total_value) * self.whole_capacity for name in values if options[name]
-        }
-        if not shares:
+        if not options:
             return None
+        total_value = sum(values[name] for name in options)
+        shares = {name: max(USUAL_SHARE, values[name] / total_value) * self.whole_capacity for name in options}
 
         def rank(name: str) -> tuple[bool, float]:
-            """One that needs more than its share waits for the others."""
+            """One that needs more than its share waits for the others, unless it would be the very first."""
             least_cost, _ = options[name][0]
             may_start = least_cost <= shares[name] or not self.costs.measurements
             return may_start, values[name] * (1 if self.candidates[name].started else UNTRIED_FIRST)
 
-        name = max(shares, key=rank)
+        name = max(options, key=rank)
         affordable = [option for option in options[name] if option[0] <= shares[name]]
         cost, model = affordable[-1] if affordable else options[name][0]
         limit = min(max(MAX_OVERRUN * cost, shares[name]), capacity)
@@ -172,11 +170,9 @@ class Planner:
         speedup = resources.threads**THREAD_SPEEDUP_EXPONENT if candidate.cost.is_booster else 1
         wall_time_per_cost = math.ceil(candidate.jobs / lanes) / candidate.jobs / speedup
         in_time = [cost for cost in sorted(by_cost) if cost * wall_time_per_cost < USABLE_WALL_TIME * seconds]
-        least = (
-            shared + MIN_EFFORT_TOLERANCE * candidate.min_effort * self.costs.as_written(candidate)
-            if candidate.started
-            else 0
-        )
+        least = 0.0
+        if candidate.started:
+            least = shared + MIN_EFFORT_TOLERANCE * candidate.min_effort * self.costs.as_written(candidate)
         return [(cost, by_cost[cost]) for cost in in_time if min(least, max(by_cost)) <= cost <= capacity]
 
     def _strongest_left_out(
@@ -187,7 +183,7 @@ class Planner:
             return None
         # Fewer rows would not make costly features any cheaper.
         best = max(values, key=lambda name: (not self.costs.shared_seconds(self.candidates[name]), values[name]))
-        best_admitted = max((values[name] for name in options if options[name]), default=0)
+        best_admitted = max((values[name] for name in options), default=0)
         return self.candidates[best] if best_admitted < STRONG_VALUE * values[best] else None
 
     def _on_some_rows(self, candidate: Candidate, capacity: float) -> Assignment:

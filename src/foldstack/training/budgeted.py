@@ -25,7 +25,7 @@ from foldstack.training.scripts import ScriptQueue
 from foldstack.training.spec import TrainSpec
 from foldstack.training.trainer import Trainer
 
-LAST_RESORT_PRIORITY = 0.05
+LAST_RESORT_PRIORITY = 0.05  # about that of a middling script of the portfolio
 MAX_SIDE_BY_SIDE = 4  # models whose folds the planner keeps running at once
 
 
